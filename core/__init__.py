@@ -1,0 +1,1 @@
+"""Plain functions on bytes and Arrow batches. Nothing here imports Beam or TensorFlow."""

@@ -1,0 +1,143 @@
+"""`storage` on the local disk."""
+
+import contextlib
+import fcntl
+import functools
+import glob
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import pyarrow as pa
+
+from evenshard.core.storage import Info, ReadAt
+
+MAX_DEPTH = 100
+
+
+class LocalStore:
+    def stat(self, path: str) -> Info | None:
+        try:
+            return _info(path, os.stat(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def walk(self, folder: str, above: tuple[tuple[int, int], ...] = ()) -> Iterator[Info]:
+        try:
+            status = os.stat(folder)
+            if (status.st_dev, status.st_ino) in above:
+                return  # a loop of links: its files are found on the way in
+            if len(above) > MAX_DEPTH:
+                raise OSError(0, f"more than {MAX_DEPTH} folders deep")
+            with os.scandir(folder) as found:
+                paths = sorted(entry.path for entry in found)
+        except OSError as error:
+            yield Info(folder, 0, 0, True, error.strerror)
+            return
+        for path in paths:
+            try:
+                info = _info(path, os.stat(path))
+            except OSError as error:
+                info = Info(
+                    path, 0, 0, False, "a link to nothing" if os.path.islink(path) else error.strerror
+                )
+            if info.is_folder:
+                yield from self.walk(path, (*above, (status.st_dev, status.st_ino)))
+            else:
+                yield info
+
+    def glob(self, pattern: str) -> list[Info]:
+        # Folders that exist are taken literally, so that `[` in their names is no pattern.
+        base = pattern
+        while not os.path.isdir(base):
+            base = os.path.dirname(base) or "."
+        matches = glob.glob(os.path.relpath(pattern, base), root_dir=base, recursive=True)
+        found = (self.stat(os.path.normpath(os.path.join(base, match))) for match in sorted(matches))
+        return [info for info in found if info]
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    def load(self, path: str) -> pa.Buffer:
+        with pa.memory_map(path) as file:
+            return file.read_buffer()
+
+    @contextlib.contextmanager
+    def reader(self, path: str) -> Iterator[ReadAt]:
+        with open(path, "rb", buffering=0) as file:
+            yield functools.partial(os.pread, file.fileno())
+
+    def fetch(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]:
+        found: list[bytes | OSError] = []
+        open_path, descriptor = None, -1
+        try:
+            for path, offset, size in ranges:
+                try:
+                    if path != open_path:
+                        previous, descriptor = descriptor, os.open(path, os.O_RDONLY)
+                        if open_path is not None:
+                            os.close(previous)
+                        open_path = path
+                    found.append(os.pread(descriptor, size, offset))
+                except OSError as error:
+                    found.append(error)
+        finally:
+            if open_path is not None:
+                os.close(descriptor)
+        return found
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        with _replacing(path, path) as partial, open(partial, "wb") as file:
+            yield file
+
+    def copy(self, source: str, target: str) -> None:
+        # The partial file lies beside the source, so that a kill leaves nothing behind at the target.
+        with _replacing(target, source) as partial:
+            try:
+                os.link(source, partial)
+            except OSError:  # exFAT and some network shares have no links
+                shutil.copyfile(source, partial)
+
+    def delete(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(path)
+
+    def delete_tree(self, folder: str) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def lock(self, folder: str) -> Iterator[None]:
+        os.makedirs(folder, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _info(path: str, status: os.stat_result) -> Info:
+    folder = stat.S_ISDIR(status.st_mode)
+    problem = None if folder or stat.S_ISREG(status.st_mode) else "not a regular file"
+    # The change time sees an edit whose modification time was put back.
+    return Info(
+        path, status.st_size, status.st_mtime_ns ^ status.st_ctime_ns << 1 & 2**63 - 1, folder, problem
+    )
+
+
+@contextlib.contextmanager
+def _replacing(path: str, beside: str) -> Iterator[str]:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    partial = os.path.join(os.path.dirname(beside), f".{os.urandom(8).hex()}.partial")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        LOCAL.delete(partial)
+
+
+LOCAL = LocalStore()

@@ -1,0 +1,130 @@
+"""The one data model that every source produces and the one planner and writer consume."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, Protocol
+
+import pyarrow as pa
+
+from evenshard.core.layout import Layout
+from evenshard.core.rope import Rope
+
+# The columns of `Batch.refs` that the planner reads. A source may add any others for itself.
+REFS = pa.schema(
+    [
+        # Left out by a source that numbers its rows: see `Task.series`.
+        ("name", pa.large_string()),
+        # With `Task.series`: the record's row within its task, from 0, rejected rows counted.
+        ("row", pa.int64()),
+        # The ready-made split. Null, or left out, where `--split` decides.
+        ("split", pa.string()),
+        # Class names; an integer label as its decimal text. Null, or left out, where there is no label.
+        ("classes", pa.list_(pa.string())),
+        # The value of `--group-by`. Null, or left out, where there is none.
+        ("group", pa.string()),
+        # Equal for records of equal content, whatever their names and labels. Required.
+        ("hash", pa.uint64()),
+    ]
+)
+# Before `measure` and `encode`, refs gain `name` where it was left out, and `numbers`: list<int64>, the
+# numbers of `classes`. `classes` then holds the final names.
+
+
+@dataclasses.dataclass(frozen=True)
+class Reject:
+    name: str
+    reason: str
+    split: str | None = None  # ready-made
+    # "unlabelled" does not count towards --max-rejects. "note" is about a part of a record that was kept.
+    kind: Literal["rejected", "unlabelled", "note"] = "rejected"
+
+
+@dataclasses.dataclass
+class Notes:
+    """What happened to inputs on the way, so that nothing vanishes."""
+
+    rejects: list[Reject] = dataclasses.field(default_factory=list)
+    # Keys are short phrases that follow a count in the summary: "3 turned upright".
+    repairs: dict[str, int] = dataclasses.field(default_factory=Counter)
+    skipped: dict[str, int] = dataclasses.field(default_factory=Counter)  # not data, by kind
+
+    def add(self, other: "Notes") -> None:
+        self.rejects += other.rejects
+        for mine, theirs in ((self.repairs, other.repairs), (self.skipped, other.skipped)):
+            for key, count in theirs.items():
+                mine[key] = mine.get(key, 0) + count
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One batch of input to inspect: some tens of MB at most. Tasks come in the input's order."""
+
+    # The source's own. Its pickle must change when the input does (hold sizes and times of change):
+    # a resumed build keeps the result of a task whose pickle is the same.
+    payload: Any
+    cost: int  # input bytes
+    # Rows of consecutive tasks of one series are numbered on, and named f"{series}{number}".
+    series: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """What arranging found, beside the tasks."""
+
+    notes: Notes = dataclasses.field(default_factory=Notes)
+    class_numbers: dict[str, int] | None = None  # where the input numbers its classes itself
+    understood: tuple[str, ...] = ()  # lines for --dry-run: "separator ';', header on line 3"
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """The checked records of one task."""
+
+    refs: pa.Table  # small: see REFS
+    cargo: pa.Table | None  # row for row, what cannot be fetched again singly: parsed rows, re-encoded images
+    layout: Layout | None  # what the task was read as; None where that made no difference
+    votes: dict[str, int]  # summed over all batches for `Source.agree`
+    notes: Notes
+    rows: int = 0  # with `Task.series`: rows read, rejected ones too
+
+
+class Source(Protocol):
+    """A kind of input. It is pickled to workers, and any method may run twice, even at the same time.
+
+    `work` is a folder that all workers can reach, deleted when the build is done.
+    """
+
+    kind: str
+    # Whether records of equal `hash` must land in one split.
+    keeps_duplicates_together: bool
+
+    def find(self, work: str) -> Iterable[Any]:
+        """Names the pieces of the input that can be scanned side by side, such as its files."""
+
+    def scan(self, piece: Any, work: str) -> Any:
+        """Looks through one piece. The result is small: anything large is saved under `work`."""
+
+    def arrange(self, scans: list[Any], work: str) -> Iterator[Task | Listing]:
+        """From all scans, in the order of `find`: the tasks, and one Listing."""
+
+    def inspect(self, task: Task, layout: Layout | None) -> Batch:
+        """Reads and checks one task: as its own records suggest, or, given one, as `layout` says.
+
+        A task whose own layout is not the agreed one is inspected a second time, with that.
+        """
+
+    def agree(self, votes: dict[str, int]) -> Layout:
+        """The layout of the whole dataset."""
+
+    def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
+        """The payload of each record."""
+
+    def measure(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout, sampled: Any) -> dict[str, Any]:
+        """Statistics of some records of one split, which `tally.merge` can add up.
+
+        `sampled` is a NumPy mask of the records, chosen by name, that make the split's sample.
+        """
+
+    def describe(self, measured: dict[str, Any], layout: Layout) -> tuple[dict[str, Any], dict[str, Any]]:
+        """For one split: its part of statistics.json, and the facts that readers need from the manifest."""

@@ -1,0 +1,158 @@
+"""Files, local or in an object store, behind one set of functions. Failures are OSError."""
+
+import contextlib
+import dataclasses
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, Protocol
+
+import pyarrow as pa
+
+ReadAt = Callable[[int, int], bytes]  # (size, offset), as os.pread; short only at the end of the file
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Info:
+    path: str
+    size: int
+    changed: int  # differs once the file has been written again
+    is_folder: bool = False
+    problem: str | None = None  # why `walk` could not look at it
+
+
+class Store(Protocol):
+    def stat(self, path: str) -> Info | None: ...
+    def walk(self, folder: str) -> Iterator[Info]: ...
+    def glob(self, pattern: str) -> list[Info]: ...
+    def read(self, path: str) -> bytes: ...
+    def load(self, path: str) -> pa.Buffer: ...
+    def reader(self, path: str) -> contextlib.AbstractContextManager[ReadAt]: ...
+    def fetch(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]: ...
+    def create(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
+    def copy(self, source: str, target: str) -> None: ...
+    def delete(self, path: str) -> None: ...
+    def delete_tree(self, folder: str) -> None: ...
+    def lock(self, folder: str) -> contextlib.AbstractContextManager[None]: ...
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(("gs://", "s3://"))
+
+
+def _store(path: str) -> Store:
+    if is_remote(path):
+        from evenshard.core.object_store import store_for
+
+        return store_for(path)
+    from evenshard.core.local_store import LOCAL
+
+    return LOCAL
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *filter(None, names)])
+
+
+def stat(path: str) -> Info | None:
+    return _store(path).stat(path)
+
+
+def walk(folder: str) -> Iterator[Info]:
+    """Every file below a folder, in the order of their paths. Links are followed."""
+    return _store(folder).walk(folder)
+
+
+def expand(pattern: str) -> list[Info]:
+    """The file or folder of this name, or else those that it matches as a glob."""
+    info = stat(pattern)
+    return [info] if info else _store(pattern).glob(pattern)
+
+
+def read(path: str) -> bytes:
+    return _store(path).read(path)
+
+
+def load(path: str) -> pa.Buffer:
+    """A whole file, memory-mapped where it is local."""
+    return _store(path).load(path)
+
+
+def reader(path: str) -> contextlib.AbstractContextManager[ReadAt]:
+    """For many reads of one file, mostly forwards."""
+    return _store(path).reader(path)
+
+
+def read_ranges(paths: Sequence[str], offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes | OSError]:
+    """Fetches each range, or says why not. Remote ones are fetched side by side, near neighbours as one."""
+    found: list[Any] = [None] * len(paths)
+    remote = [i for i, path in enumerate(paths) if is_remote(path)]
+    local = range(len(paths)) if not remote else sorted(set(range(len(paths))).difference(remote))
+    for rows in filter(None, (local, remote)):
+        ranges = [(paths[i], offsets[i], sizes[i]) for i in rows]
+        for i, data in zip(rows, _store(ranges[0][0]).fetch(ranges), strict=True):
+            short = isinstance(data, bytes) and len(data) != sizes[i]
+            found[i] = OSError(f"{paths[i]} is shorter than it was") if short else data
+    return found
+
+
+def create(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """A file to write, which appears under its name only when it is whole."""
+    return _store(path).create(path)
+
+
+def write(path: str, *chunks: Any) -> None:
+    with create(path) as file:
+        for chunk in chunks:
+            file.write(chunk)
+
+
+def copy(source: str, target: str) -> None:
+    """Within one store. `target` is whole at every moment, old or new."""
+    _store(source).copy(source, target)
+
+
+def delete(path: str) -> None:
+    """A file that is not there is no error."""
+    _store(path).delete(path)
+
+
+def delete_tree(folder: str) -> None:
+    _store(folder).delete_tree(folder)
+
+
+def lock(folder: str) -> contextlib.AbstractContextManager[None]:
+    """Holds a folder while this process lives. Raises BlockingIOError while another does."""
+    return _store(folder).lock(folder)
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, read_at: ReadAt, start: int, size: int) -> None:
+        self._read_at, self._start, self._size, self._at = read_at, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        at = offset + (0, self._at, self._size)[whence]
+        if at < 0:
+            raise OSError("cannot seek before the start of the file")
+        self._at = at
+        return at
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._size - self._at)
+        data = self._read_at(size, self._start + self._at) if size > 0 else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+@contextlib.contextmanager
+def open_range(path: str, start: int, size: int) -> Iterator[IO[bytes]]:
+    """A part of a file, as a file, for libraries that want one."""
+    with reader(path) as read_at:
+        yield io.BufferedReader(_Window(read_at, start, size), 1 << 16)

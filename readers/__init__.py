@@ -1,0 +1,1 @@
+"""Datasets for NumPy, tf.data and PyTorch. Nothing here imports Beam."""
