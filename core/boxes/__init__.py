@@ -1,0 +1,1 @@
+"""Detection annotations: Pascal VOC, COCO, YOLO and box CSV."""
