@@ -87,7 +87,7 @@ def fit_boxes(
 def _frames(
     rows: pa.Table, unturned: np.ndarray, orientation: np.ndarray, boxed: np.ndarray, notes: Notes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each image: the width and height that its boxes were drawn in, and the turn that they still need."""
+    """For each image: the size that its boxes were drawn at, and the turn that they still need."""
     stated = np.stack([rows["box_width"].to_numpy(), rows["box_height"].to_numpy()], axis=1)
     upright = np.where((orientation >= 5)[:, None], unturned[:, ::-1], unturned)
     as_upright = (stated == upright).all(axis=1)

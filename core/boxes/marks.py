@@ -1,0 +1,75 @@
+"""What every annotation format is read into."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import msgspec
+import pyarrow as pa
+
+Format = Literal["Pascal VOC", "COCO", "YOLO", "box CSV"]
+BOXES = pa.schema(
+    [
+        ("entry", pa.int64()),  # the row of `Marks.entries`
+        ("place", pa.int64()),  # which object, annotation or line of its file
+        ("class", pa.string()),
+        *((corner, pa.float64()) for corner in ("xmin", "ymin", "xmax", "ymax")),
+        ("difficult", pa.bool_()),
+        ("is_crowd", pa.bool_()),
+        ("area", pa.float64()),  # NaN where the box has none
+    ]
+)
+# The optional columns of BOXES, and the format that has each.
+EXTRAS: dict[str, Format] = {"difficult": "Pascal VOC", "is_crowd": "COCO", "area": "COCO"}
+PLACES: dict[Format, str] = {"Pascal VOC": "object", "COCO": "annotation", "YOLO": "line", "box CSV": "line"}
+MAX_COORDINATE = 1e12  # past this, or NaN, a number is no coordinate
+MAX_SIDE_FILE = 16 << 20  # one image's XML or text, or a list of classes
+
+
+class Entry(msgspec.Struct, gc=False):
+    """What one file says about one image, but for its boxes."""
+
+    file: str  # the annotation file, under its input
+    listed: str  # the image, as the file names it or is named for it
+    width: float = 0  # as stated; 0 where it is not
+    height: float = 0
+    alias: str = ""  # a second name to try
+    problem: str | None = None  # follows the file's name: "object 2: xmin is missing"
+
+
+@dataclasses.dataclass
+class Marks:
+    """One COCO or CSV file, or all VOC or YOLO files of one input."""
+
+    format: Format
+    entries: list[Entry]
+    boxes: pa.Table  # BOXES; those of an entry with a problem do not count
+    declared: list[tuple[str, int]] = dataclasses.field(default_factory=list)  # class names and numbers
+    relative: bool = False  # coordinates run from 0 to 1
+    remark: str = ""  # for --dry-run
+
+    @property
+    def file_per_image(self) -> bool:
+        return self.format in ("Pascal VOC", "YOLO")
+
+
+def box_table(values: Iterable[Sequence[Any]]) -> pa.Table:
+    """From the first columns of BOXES. The rest get their defaults."""
+    given = list(values) or [[]] * 7
+    rest = [False, False, float("nan")][len(given) - 7 :]
+    return pa.table([*given, *(pa.repeat(value, len(given[0])) for value in rest)], schema=BOXES)
+
+
+def text_of(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def coordinate(text: str | None, what: str) -> float:
+    try:
+        value = float(text or "")
+    except ValueError:
+        value = float("nan")
+    if not abs(value) < MAX_COORDINATE:
+        raise ValueError(f'{what} is "{text.strip()[:40]}", not a number' if text else f"{what} is missing")
+    return value

@@ -1,0 +1,62 @@
+"""Pascal VOC: one XML file per image."""
+
+from typing import Any
+from xml.etree import ElementTree
+
+from evenshard.core.boxes.marks import Entry, Marks, box_table, coordinate
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+class VocReader:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._rows: list[tuple[Any, ...]] = []
+
+    def add(self, name: str, data: bytes) -> bool:
+        """Whether the file is VOC, or is too damaged to tell."""
+        entry = Entry(name, name.rpartition(".")[0] or name)
+        try:
+            # Without its zeros, UTF-16 spells this as ASCII does.
+            if b"<!ENTITY" in data.replace(b"\0", b""):
+                raise ValueError("it declares XML entities, which are never expanded")
+            root = ElementTree.fromstring(data.lstrip())
+        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            entry.problem = f"cannot be read as XML: {error}"
+        else:
+            namespace, _, tag = root.tag.rpartition("}")
+            if tag.lower() != "annotation":
+                return False
+            for element in root.iter() if namespace else ():
+                element.tag = element.tag.rpartition("}")[2]
+            self._read(root, entry)
+        self.entries.append(entry)
+        return True
+
+    def _read(self, root: ElementTree.Element, entry: Entry) -> None:
+        entry.alias = (root.findtext("filename") or "").strip()
+        if (size := root.find("size")) is not None:
+            entry.width, entry.height = _side(size.findtext("width")), _side(size.findtext("height"))
+        number = len(self.entries)
+        # A <part> has a name and a box too, so only an object's own children count.
+        for place, thing in enumerate(root.iter("object"), 1):
+            try:
+                name, box = (thing.findtext("name") or "").strip(), thing.find("bndbox")
+                if not name or box is None:
+                    raise ValueError(f"it has no <{'bndbox' if name else 'name'}>")
+                corners = [coordinate(box.findtext(corner), corner) for corner in _CORNERS]
+            except ValueError as error:
+                entry.problem = f"object {place}: {error}"
+                return
+            difficult = (thing.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true")
+            self._rows.append((number, place, name, *corners, difficult))
+
+    def marks(self) -> Marks:
+        return Marks("Pascal VOC", self.entries, box_table(zip(*self._rows, strict=True)))
+
+
+def _side(text: str | None) -> float:
+    try:
+        return coordinate(text, "the size")
+    except ValueError:
+        return 0
