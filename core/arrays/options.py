@@ -1,0 +1,77 @@
+"""The options of `evenshard arrays`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from evenshard.core.declare import Input, inputs, option, texts
+from evenshard.core.errors import UsageError
+from evenshard.core.options import Build, SourceOptions
+from evenshard.core.split_names import split_name
+from evenshard.core.tables.options import Held
+
+if TYPE_CHECKING:
+    from evenshard.core.model import Source
+
+
+def _is_paths(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(item, str | os.PathLike | Input) for item in items)
+
+
+def _input(value: Any) -> Any:
+    if isinstance(value, Held):
+        return value
+    if not isinstance(value, Mapping):
+        if _is_paths(value):
+            return inputs(value)
+        if isinstance(value, tuple) and len(value) == 2:
+            return Held({None: {"x": value[0], "y": value[1]}})
+        return Held({None: {"x": value}})
+    if not value:
+        raise ValueError("no array was given")
+    if all(map(_is_paths, value.values())):
+        return inputs(value)
+    if all(isinstance(arrays, Mapping) for arrays in value.values()):
+        return Held({split_name(name): arrays for name, arrays in value.items()})
+    return Held({None: value})
+
+
+@dataclasses.dataclass(frozen=True)
+class Arrays(SourceOptions):
+    """NumPy arrays of equal length: .npy and .npz files, or a dict of arrays in memory."""
+
+    kind = "arrays"
+
+    input: Any = option(
+        dataclasses.MISSING,
+        "a .npy or .npz file, a folder or a glob; NAME=PATH or a name like x_train gives a ready-made split",
+        _input,
+        "PATH",
+        many=True,
+        private=True,
+    )
+    label: str | None = option(None, "an array's name, or a position from 0, with -1 the last", str, "ARRAY")
+    regression: bool | None = option(
+        None, "whether the label is a number to predict and not a class; without it, one with fractions is"
+    )
+    name_column: str | None = option(
+        None, "the array that names each record, in place of file and row number", str, "ARRAY"
+    )
+    columns: tuple[str, ...] | None = option(None, "keep only these arrays", texts, "ARRAY", many=True)
+    drop: tuple[str, ...] | None = option(None, "leave these arrays out", texts, "ARRAY", many=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.regression is not None and self.label is None:
+            raise UsageError("--regression and --no-regression describe --label, which was not given")
+
+    def source(self, build: Build, work: str) -> "Source":
+        from evenshard.core.arrays.npy import save_held
+        from evenshard.core.arrays.source import ArraySource
+
+        if isinstance(self.input, Held):
+            saved = dataclasses.replace(self, input=save_held(self.input, work))
+            return ArraySource(saved, build.group_by, held=True)
+        return ArraySource(self, build.group_by)

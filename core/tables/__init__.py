@@ -1,0 +1,1 @@
+"""Tables: CSV, Parquet, and pandas or Arrow tables in memory."""

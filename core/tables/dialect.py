@@ -1,0 +1,287 @@
+"""Tells from the start of a CSV file how it is written: separator, title, header and decimal mark."""
+
+import dataclasses
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core.errors import DataError
+from evenshard.core.tables import cells, numbers
+from evenshard.core.tables.cells import Cells, Syntax
+
+MAX_COLUMNS = 100_000
+MAX_TITLE = 50  # rows above the header
+_SEPARATORS = "\t;,|"  # on a tie, the one that is rarer inside values
+_SAMPLE_ROWS = 2_000
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    syntax: Syntax
+    names: tuple[str, ...]
+    header: bool
+    line: int  # where the data starts,
+    start: int  # and at which byte
+    titles: int = 0  # rows passed over above the header
+    spare: int = 0  # empty cells that may end a row
+    decimal: str | None = None  # None: a point, and no grouping of thousands
+
+    def __str__(self) -> str:
+        separator = "aligned spaces" if self.syntax.aligned else f"separator {self.syntax.separator!r}"
+        header = f"header on line {self.line - 1}" if self.header else "no header"
+        return f"{separator}, {header}" + (f", decimal mark {self.decimal!r}" if self.decimal else "")
+
+
+def sniff(
+    head: bytes,
+    whole: bool,
+    where: str,
+    *,
+    header: bool | None = None,
+    separator: str | None = None,
+    quotes: bool = True,
+    skip_lines: int = 0,
+    is_name: Callable[[str], bool] = lambda cell: False,
+    undecided: bool | None = None,
+) -> Dialect:
+    """From the file's `head`, which may be its `whole`.
+
+    A first row with a cell that `is_name` is a header. Where nothing tells, `undecided` must.
+    """
+    start = _after_lines(head, 3 * head.startswith(b"\xef\xbb\xbf"), skip_lines)
+    line = 1 + skip_lines
+    if told := re.match(rb'"?sep=([\t -~])"?[,;\t]*[\r\n]', head[start : start + 1000]):  # Excel's hint
+        separator, start, line = separator or told[1].decode(), _after_lines(head, start, 1), line + 1
+    text = head[start:]
+    if b"\0" in text[:4]:
+        raise DataError(
+            f"{where} is not UTF-8 text: save it as UTF-8 CSV, or give its encoding with --charset"
+        )
+    syntax, found, width = _syntax(text, whole, where, line, separator, quotes)
+    if not len(found.counts):
+        return Dialect(syntax, (), False, line, len(head) if whole else start)
+    if width > MAX_COLUMNS:
+        raise DataError(f"{where} has {width:,} columns, and the limit is {MAX_COLUMNS:,}: use .npy arrays")
+
+    full = np.flatnonzero(found.counts == width)[:_SAMPLE_ROWS]
+    grid = found.firsts[full, None] + np.arange(width)
+    filled = found.sizes(grid) > 0
+    used = int(np.flatnonzero(filled.any(axis=0))[-1]) + 1
+    kinds = _Kinds(found, grid[:, :used])
+    at, names = _header(found, full, kinds, where, header, is_name, undecided)
+    if at is None:
+        names = [f"c{i}" for i in range(used)]
+        return Dialect(syntax, tuple(names), False, line, start, 0, width - used)
+    used = max(len(names), int(np.flatnonzero(filled[full > at].any(axis=0)).max(initial=0)) + 1)
+    names += [""] * (used - len(names))
+    record = found.record(at)
+    data_line = int(found.lines[at]) + 1 + sum(cells.count_lines(cell.encode()) for cell in record)
+    start = _after_lines(head, start, data_line - line)
+    return Dialect(syntax, unique_names(names), True, data_line, start, at, max(0, width - used))
+
+
+def unique_names(names: list[str]) -> tuple[str, ...]:
+    """A column with no name is called by its position, and a repeated name is numbered."""
+    found: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, text in enumerate(names):
+        name = first = unicodedata.normalize("NFC", text.strip()) or f"c{position}"
+        while name in found:
+            repeats[first] += 1
+            name = f"{first}_{repeats[first] + 1}"
+        found[name] = None
+    return tuple(found)
+
+
+def _after_lines(text: bytes, start: int, lines: int) -> int:
+    for _, match in zip(range(lines), _LINE.finditer(text, start), strict=False):
+        start = match.end()
+    return start
+
+
+def _syntax(
+    text: bytes, whole: bool, where: str, line: int, separator: str | None, quotes: bool
+) -> tuple[Syntax, Cells, int]:
+    """The syntax under which the rows are of one width soonest, with the cells and that width."""
+
+    def read(syntax: Syntax, width: int = 0) -> tuple[Syntax, Cells, int]:
+        sample = text if whole else text[: cells.whole_records(text, syntax)]
+        found = cells.split(sample, syntax, where, line, width)
+        counts = found.counts[:_SAMPLE_ROWS].tolist()
+        usual = Counter(count for count in counts if count > 1).most_common(1)
+        return syntax, found, usual[0][0] if usual and usual[0][1] * 3 >= len(counts[MAX_TITLE:]) else 1
+
+    def rank(reading: tuple[Syntax, Cells, int]) -> tuple[int, float] | None:
+        _, found, width = reading
+        fits = found.counts[:_SAMPLE_ROWS] == width
+        first = int(fits.argmax()) if width > 1 else MAX_TITLE + 1
+        if first > MAX_TITLE or (first and fits.sum() < 2) or fits[first:].mean() < 0.5:
+            return None
+        return first, -fits[first:].mean()
+
+    readings, errors = [], []
+    for each in separator or [*(s for s in _SEPARATORS if s.encode() in text), " "]:
+        if each == " " and not separator and any(map(rank, readings)):
+            break
+        try:
+            readings.append(read(Syntax(each, quotes, aligned=each == " ")))
+        except DataError as error:  # quotes that are sound under another separator, or under none
+            errors.append(error)
+    ranked = [reading for reading in readings if rank(reading)]
+    if errors and not ranked:
+        raise errors[0]
+    if ranked:
+        syntax, found, width = min(ranked, key=lambda reading: rank(reading) or ())
+    else:
+        syntax, found, width = read(Syntax(separator or ",", quotes, aligned=separator == " "))
+        width = int(found.counts[0]) if len(found.counts) else 0
+    if syntax.aligned and not re.search(rb"(?m)^ | {3}|\t", text[:20_000]):
+        # With one space between values, two spaces have an empty value between them.
+        spaces = Counter(len(row.split(b" ")) for row in text[:200_000].splitlines())
+        if spaces and spaces.most_common(1)[0][0] <= width or b'"' in text:
+            return read(Syntax(" ", quotes), width)[:2] + (width,)
+    return syntax, found, width
+
+
+class _Kinds:
+    """Which cells of the sampled rows are numbers and which are words, and which columns are numeric."""
+
+    def __init__(self, found: Cells, grid: np.ndarray) -> None:
+        self.texts = found.texts(grid)
+        self.width = grid.shape[1]
+        pattern = r"^[+-]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?|(?i:inf))$"
+        self.number = numbers.mask(pc.match_substring_regex(self.texts, pattern)).reshape(grid.shape)
+        self.word = ~self.number & ~numbers.is_missing(self.texts).reshape(grid.shape)
+
+    def numeric(self, below: int) -> np.ndarray:
+        return self.number[below + 1 :].sum(axis=0) > self.word[below + 1 :].sum(axis=0)
+
+    def column(self, column: int, below: int) -> list[str]:
+        return self.texts[(below + 1) * self.width + column :: self.width].to_pylist()
+
+
+def _header(
+    found: Cells,
+    full: np.ndarray,
+    kinds: _Kinds,
+    where: str,
+    header: bool | None,
+    is_name: Callable[[str], bool],
+    undecided: bool | None,
+) -> tuple[int | None, list[str]]:
+    """The record that is the header, if any, and its names."""
+    if header is False:
+        return None, []
+    width = kinds.width
+    # A spreadsheet pads its title with separators. A row is a title if a fuller row of words follows.
+    words = kinds.word[:MAX_TITLE].sum(axis=1)
+    sparse = (words + kinds.number[:MAX_TITLE].sum(axis=1)) <= max(min(2, width - 2), width // 2)
+    row = int(sparse.argmin())
+    if row and not (
+        words[row] > words[:row].max() and _is_header(kinds, row, is_name, found.record(full[row]))
+    ):
+        row = 0
+    at = int(full[row])
+    names = _trimmed(found.record(at))
+    verdict = _is_header(kinds, row, is_name, found.record(at))
+    above = _trimmed(found.record(at - 1)) if at and not row and not verdict else []
+    if len(above) > 1 and not any(re.fullmatch(r"[+-]?[\d.]+", cell) for cell in above):
+        # A header of another length than the rows.
+        above = above[1:] if above[0] == "#" else above
+        if len(above) in (width, width - 1):  # R gives its row names no heading
+            return at - 1, [""] * (width - len(above)) + above
+        if header or (len(above) > 2 and not above[0].startswith("#")):
+            raise DataError(
+                f"{where} line {found.lines[at - 1]} has {len(above)} names, but rows have {width} fields: "
+                f"mend the header, or pass --skip-lines {found.lines[at - 1]} --no-header"
+            )
+    if header is None and verdict is None and undecided is None:
+        raise DataError(
+            f"{where} line {found.lines[at]}: cannot tell whether {', '.join(names)[:80]!r} names the "
+            "columns or is data: pass --header or --no-header"
+        )
+    if not (header or verdict or (verdict is None and undecided)):
+        return None, []
+    numeric = kinds.numeric(row + 1)
+    if header is None and row + 2 < len(full) and numeric.sum() > 1:
+        second = kinds.word[row + 1, numeric].sum()
+        if second > 1 and not kinds.number[row + 1, numeric].any() and found.record(full[row + 1]) != names:
+            raise DataError(
+                f"{where} lines {found.lines[at]} and {found.lines[full[row + 1]]} both look like headers: "
+                f"delete one, or pass --skip-lines {found.lines[at]} to use the second"
+            )
+    return at, [names[0].removeprefix("# "), *names[1:]]
+
+
+def _trimmed(record: list[str]) -> list[str]:
+    while record and not record[-1]:
+        record.pop()
+    return record
+
+
+def _is_header(kinds: _Kinds, row: int, is_name: Callable[[str], bool], record: list[str]) -> bool | None:
+    numeric = kinds.numeric(row)
+    if len(kinds.number) == row + 1:
+        return not kinds.number[row].any()
+    if any(
+        is_name(cell) and cell not in kinds.column(i, row)[:50]
+        for i, cell in enumerate(record[: kinds.width])
+    ):
+        return True
+    heads = [record[i] for i in np.flatnonzero(numeric & kinds.number[row])]
+    counting = [int(head) for head in heads if head.isdecimal() and len(head) < 10]
+    rising = len(counting) == len(heads) and counting == sorted(set(counting))
+    if (numeric & kinds.word[row]).any():
+        return True if rising else None
+    if heads:
+        # Years, or the 0, 1, 2... that pandas writes over unnamed columns, may be names as well as data.
+        years = rising and len(heads) > 1 and counting[0] >= 1900 and counting[-1] <= 2100
+        positions = counting == list(range(len(heads))) and len(heads) > 1
+        if years or positions:
+            below = [cell for i in np.flatnonzero(numeric)[-3:] for cell in kinds.column(i, row)[:20]]
+            unlike = not all(map(str.isdecimal, below)) or (years and len(set(map(len, below))) > 1)
+            return None if unlike or len(heads) > 7 or (years and len(below[0]) != 4) else False
+        return False
+    # Words alone: a name does not come again below, while a category does.
+    columns = [(record[i], Counter(kinds.column(i, row))) for i in range(min(kinds.width, 100))]
+    again = [cell in below for cell, below in columns if cell]
+    if any(again):
+        return None if all(again) and max(below[cell] for cell, below in columns) == 1 else False
+    return True if any(below.total() >= 20 and min(below.values()) >= 5 for _, below in columns) else None
+
+
+def decimal_mark(texts: pa.Array, names: Collection[str], separator: str, where: str) -> str | None:
+    """From sampled rows of the columns whose type is to be found. None: no number holds a comma."""
+    shape = (-1, len(names))
+    commas = numbers.mask(pc.match_substring(texts, ",")).reshape(shape)
+    if not commas.any():
+        return None
+    missing = numbers.is_missing(texts).reshape(shape)
+    point, comma = (
+        (numbers.mask(pc.match_substring_regex(texts, numbers.marked(mark))).reshape(shape) | missing).all(
+            axis=0
+        )
+        for mark in ".,"
+    )
+    doubtful = np.flatnonzero(commas.any(axis=0) & (point | comma))
+    if not len(doubtful):
+        return None
+    only_point, only_comma = (point & ~comma).any(), (comma & ~point).any()
+    if only_point and not only_comma:
+        return "."
+    # In other dialects, 1,2 may well be a list.
+    if only_comma and not only_point and separator == ";":
+        return ","
+    column = int(doubtful[0])
+    value = texts[int(commas[:, column].argmax()) * len(names) + column]
+    name = list(names)[column]
+    raise DataError(
+        f'{where}: column "{name}" holds "{value}", which can be read in more than one way: pass --decimal , '
+        f"for a decimal comma, --decimal . where commas group thousands, or --types '{name}=text'"
+    )

@@ -1,0 +1,61 @@
+"""Small CSV files that are read whole, such as label files and box lists."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core import columns
+from evenshard.core.errors import DataError
+from evenshard.core.layout import Feature
+from evenshard.core.model import Reject
+from evenshard.core.tables import numbers
+from evenshard.core.tables.dialect import sniff
+from evenshard.core.tables.text_rows import TextRows
+
+MAX_BYTES = 1 << 30
+_HEAD = 1 << 18
+_USUAL_NAME = re.compile(
+    r"((image|img|file)[ _]?(id|name|path)?|id|name|path|labels?|class(es)?|category|target|tags?|xmin)", re.I
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    table: pa.Table  # every column as text, with no nulls; c0, c1... where there is no header
+    lines: np.ndarray  # each row's line in the file, from 1
+    has_header: bool
+    rejects: list[Reject]  # rows with the wrong number of fields
+
+
+def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
+    """`where` names the file in messages. A first row that might be either is data."""
+    if len(data) > MAX_BYTES:
+        raise DataError(f"{where} is over 1 GB, the limit for a file that is read whole: divide it")
+    dialect = sniff(
+        data[:_HEAD],
+        len(data) <= _HEAD,
+        where,
+        header=header,
+        is_name=lambda cell: bool(_USUAL_NAME.fullmatch(cell)),
+        undecided=False,
+    )
+    if not dialect.names:
+        raise DataError(f"{where} is empty, or its first row is over {_HEAD // 1024} KB")
+    rows = TextRows(data[dialect.start :], dialect, where, dialect.line)
+    rejects = [Reject(f"{where}:{row}", reason) for row, reason in rows.misfits]
+    return Sheet(
+        pa.table({name: rows.column(name) for name in dialect.names}), rows.lines, dialect.header, rejects
+    )
+
+
+def typed_column(name: str, texts: columns.Column) -> tuple[pa.Array, Feature]:
+    """A column of text as a table would store it: int64, float32, float64 or text, null where missing."""
+    texts = columns.whole(texts.cast(pa.string())).fill_null("")
+    found = numbers.parse(texts, np.zeros(1, np.int64))
+    feature = numbers.feature_of(name, numbers.dtype_of(found.seen[0]))
+    if feature.dtype == "string":
+        return pc.if_else(pc.equal(texts, ""), None, texts), feature
+    return found.column(0, feature.dtype == "int64").cast(feature.dtype), feature

@@ -1,0 +1,55 @@
+"""The rows of one block of CSV text."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core.tables import cells, numbers
+from evenshard.core.tables.dialect import Dialect
+
+
+class TextRows:
+    def __init__(self, text: bytes, dialect: Dialect, where: str, line: int) -> None:
+        width = len(dialect.names)
+        self._cells = found = cells.split(text, dialect.syntax, where, line, width + dialect.spare)
+        self._where, self._decimal = where, dialect.decimal
+        self._positions = {name: position for position, name in enumerate(dialect.names)}
+        fits = found.counts == width
+        for extra in range(1, dialect.spare + 1):
+            longer = np.flatnonzero(found.counts == width + extra)
+            fits[longer] = ~found.sizes(found.firsts[longer, None] + width + np.arange(extra)).any(axis=1)
+
+        # Files that were joined with `cat` repeat their header.
+        repeats = np.flatnonzero(fits) if dialect.header and width > 1 else np.empty(0, np.int64)
+        for position in range(width - 1, -1, -1):
+            if len(repeats):
+                name, places = dialect.names[position], found.firsts[repeats] + position
+                unnamed = "" if name == f"c{position}" else name
+                repeats = repeats[numbers.mask(pc.equal(found.texts(places), unnamed))]
+        is_row = np.ones(len(fits), bool)
+        is_row[repeats] = False
+
+        self.skipped = {"empty rows": found.empty_rows, "repeated headers": len(repeats)}
+        self.total = int(is_row.sum())
+        self.rows = np.flatnonzero(fits[is_row])  # the number of each sound row among all
+        self.lines = found.lines[fits & is_row]
+        self._firsts = found.firsts[fits & is_row].astype(np.int32)
+        misfits = zip(np.flatnonzero(~fits[is_row]), found.lines[~fits], found.counts[~fits], strict=True)
+        self.misfits = [
+            (int(row), f"{where} line {line}: {count} field{'s' * (count != 1)}, not {width}")
+            for row, line, count in misfits
+        ]
+
+    def place(self, row: int) -> str:
+        return f"{self._where} line {self.lines[row]}"
+
+    def texts(self, names: list[str]) -> pa.Array:
+        """The cells of these columns, row after row."""
+        positions = np.array([self._positions[name] for name in names], np.int32)
+        return self._cells.texts(self._firsts[:, None] + positions)
+
+    def column(self, name: str) -> pa.Array:
+        return self.texts([name])
+
+    def numbers(self, names: list[str], known: np.ndarray) -> numbers.Numbers:
+        return numbers.parse(self.texts(names), known, self._decimal)
