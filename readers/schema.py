@@ -1,0 +1,139 @@
+"""Chooses the keys under which a dataset's features are given."""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature
+from evenshard.core.manifest import Manifest
+from evenshard.readers.fields import Field, Fixed, Listed, Name, Payload, dtype_of, filler
+from evenshard.readers.images import ADDITIONAL, Image
+
+_LABEL = "image/class/label"
+_CORNERS = tuple(f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
+_OF_BOXES = {
+    "box_labels": "image/object/class/label",
+    "box_is_crowd": "image/object/is_crowd",
+    "box_difficult": "image/object/difficult",
+    "box_area": "image/object/area",
+}
+_STANDARD = ("encoded", "format", "height", "width", "channels", "filename", "source_id")
+_STANDARD_GROUPS = ("image/class/", "image/object/", "image/additional_channels/")
+BOX_COUNT = "box_count"
+
+
+@dataclasses.dataclass
+class Schema:
+    fields: list[Field] = dataclasses.field(default_factory=list)
+    name: str = "name"  # the key of the record's name
+    label: str | None = None  # the key of the class number, or of the regression target
+    label_column: str | None = None  # in `y=`, this stands for `label`
+    class_numbers: tuple[int, ...] | None = ()  # None where they are not known
+    _taken: set[str] = dataclasses.field(default_factory=set)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(key for field in self.fields for key in field.keys))
+
+    def reserve(self, keys: Iterable[str]) -> None:
+        self._taken.update(keys)
+
+    def free(self, key: str) -> str:
+        """A key that no column has."""
+        while key in self._taken:
+            key += "_"
+        self._taken.add(key)
+        return key
+
+    def add(self, key: str, feature: Feature, missing: Collection[str], pad: Any = 0) -> None:
+        if None in feature.shape:
+            pad = 0 if dtype_of(feature).kind == "f" else filler(feature, pad)
+            self.fields.append(Listed(key, (feature,), self.free(f"{key}_count"), pad))
+        else:
+            mask = self.free(f"{key}_missing") if feature.name in missing else None
+            self.fields.append(Fixed(key, feature, mask, pad))
+
+    def add_label(self, key: str, feature: Feature, missing: Collection[str]) -> None:
+        self.label = key
+        self.add(key, feature, missing, pad=-1)
+
+
+def of_columns(
+    features: Collection[Feature], missing: Collection[str], name: str | None, label: str | None
+) -> Schema:
+    """Each feature under its own key. With none, the records are given whole."""
+    by_key = {feature.name: feature for feature in features}
+    shown = {key: feature for key, feature in by_key.items() if key not in (NAME_KEY, LABEL_KEY)}
+    schema = Schema(name=NAME_KEY if "name" in shown else "name")
+    schema.reserve(by_key)
+    schema.fields.append(Fixed(schema.name, by_key[name]) if name else Name(schema.name))
+    for key, feature in shown.items():
+        schema.add(key, feature, missing)
+    if label:
+        schema.add_label(LABEL_KEY if "label" in shown else "label", by_key[label], missing)
+    if not features:
+        schema.fields.append(Payload())
+    return schema
+
+
+def some(keys: Collection[str]) -> str:
+    return ", ".join(list(keys)[:30]) + (f" and {len(keys) - 30:,} more" if len(keys) > 30 else "")
+
+
+def of_manifest(manifest: Manifest, split: str) -> Schema:
+    facts, classed = manifest.splits[split], bool(manifest.classes)
+    # A mask that one split needs is given in all, so that one model takes them all.
+    missing = {key for each in manifest.splits.values() for key in each.facts.get("missing", ())}
+    label = manifest.label if facts.labelled or not classed else None
+    if label and classed:
+        missing = missing | {label} if facts.labelled < facts.records else missing - {label}
+    if manifest.kind == "images":
+        schema = _of_images(manifest, facts.facts, missing, label)
+    else:
+        if classed and manifest.label and not label:
+            missing.add(manifest.label)
+        name = None if manifest.kind == "records" else NAME_KEY
+        features = list(manifest.features)
+        if name and all(feature.name != name for feature in features):
+            features.append(Feature(name, "string", "bytes"))
+        schema = of_columns(features, missing, name, label)
+    schema.label_column, schema.class_numbers = manifest.label_column, manifest.class_numbers
+    return schema
+
+
+def _of_images(manifest: Manifest, facts: dict[str, Any], missing: set[str], label: str | None) -> Schema:
+    assert manifest.image is not None
+    by_key = {feature.name: feature for feature in manifest.features}
+    parts = [Fixed("image", Feature("image/encoded", "bytes", "bytes"))]
+    if more := len(manifest.image.parts) - 1:
+        parts.append(
+            Fixed(ADDITIONAL, Feature("image/additional_channels/encoded", "bytes", "bytes", (more,)))
+        )
+    parts += [Fixed(side, Feature(f"image/{side}", "int64", "int64")) for side in ("height", "width")]
+    size = (facts["height"], facts["width"]) if facts.get("height") and facts.get("width") else None
+    name = Fixed("name", Feature("image/filename", "string", "bytes"))
+    schema = Schema([name, Image("image", manifest.image, size, tuple(parts))])
+    if _CORNERS[0] in by_key:
+        width = max(each.facts.get("max_boxes") or 0 for each in manifest.splits.values())
+        schema.fields.append(Listed("boxes", tuple(by_key[key] for key in _CORNERS), BOX_COUNT, 0, width))
+        for key, stored in _OF_BOXES.items():
+            if stored in by_key:
+                pad = -1 if key == "box_labels" else 0
+                schema.fields.append(Listed(key, (by_key[stored],), BOX_COUNT, pad, width))
+    ours = {*schema.keys, "label"}
+    extra = [
+        feature
+        for key, feature in by_key.items()
+        if not (key.startswith(_STANDARD_GROUPS) or key in [f"image/{each}" for each in _STANDARD])
+    ]
+    schema.reserve([*ours, *(feature.name for feature in extra)])
+    if label == _LABEL:
+        shape = (None,) if manifest.multi_label else ()
+        schema.add_label("label", Feature(_LABEL, "int64", "int64", shape), missing)
+    elif label and not label.startswith(_STANDARD_GROUPS):
+        schema.add_label("label", by_key[label], missing)
+    for feature in extra:
+        schema.add(
+            schema.free(f"column_{feature.name}") if feature.name in ours else feature.name, feature, missing
+        )
+    return schema

@@ -1,0 +1,64 @@
+"""Batches as a tf.data.Dataset."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from evenshard.core.errors import UsageError
+from evenshard.readers.batches import Batches
+from evenshard.readers.images import usable_threads
+
+
+def dataset(batches: Batches) -> Any:
+    form, sampler, resumed = batches.form, batches.sampler, batches.step > 0
+
+    def generate() -> Iterator[Any]:
+        if resumed and not batches.step:
+            # Keras would cut every later epoch to the length of the first, without a word.
+            raise UsageError(
+                "with step=, .tf() gives the rest of one epoch: call it again for the next epochs"
+            )
+        batches.prepare()
+        epoch, steps = batches.begin()
+        yield from (
+            _stacks(batches, epoch, steps)
+            if form.is_rowwise
+            else batches.read(epoch, steps, usable_threads())
+        )
+
+    rows = [sampler.batch_size if sampler.drop_last else None]
+    signature = _signature(batches, [None, *rows] if form.is_rowwise else rows)
+    data = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
+    data = data.unbatch() if form.is_rowwise else data
+    options = tf.data.Options()
+    if sampler.world > 1:  # this is one rank's share already
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return data.apply(tf.data.experimental.assert_cardinality(len(batches))).with_options(options)
+
+
+def _stacks(batches: Batches, epoch: int, steps: range) -> Iterator[Any]:
+    """Batches of one size, many at a time: each call from TensorFlow into Python costs more than a batch."""
+    for group in batches.groups(epoch, steps):
+        for size, alike in itertools.groupby(group, len):
+            joined = batches.form.batch(batches.rows.read(batches.form.fields, np.concatenate(list(alike))))
+            yield tf.nest.map_structure(
+                lambda c, size=size: c.reshape(len(c) // size, size, *c.shape[1:]), joined
+            )
+
+
+def _signature(batches: Batches, leading: list[int | None]) -> Any:
+    """From a batch of one record, since a transform may give anything."""
+    form = batches.form
+    # For each key, how many of its first axes may differ from batch to batch.
+    loose = {field.key: 1 for field in form.lists if form.transform or not field.width}
+    if batches.sizes_vary and batches.sampler.batch_size == 1:
+        loose |= {image.key: 2 for image in form.images}
+
+    def spec(key: str, column: np.ndarray) -> Any:
+        axes = [None if axis < loose.get(key, 0) else n for axis, n in enumerate(column.shape[1:])]
+        return tf.TensorSpec([*leading, *axes], tf.string if column.dtype.kind in "OSU" else column.dtype)
+
+    return form.pick({key: spec(key, column) for key, column in batches.sample(1).items()})
