@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import lzma
 import os
+import re
 import struct
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +31,8 @@ ENTRIES = pa.schema(
         ("changed", pa.int64()),  # ZIPPED: the member's CRC-32
     ]
 )
+# What file managers and notebooks leave behind, and all that is hidden.
+CLUTTER = re.compile(r"(?i)(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)")
 MAX_INFLATION = 2_000  # times its size, past the first GB; gzip itself cannot pass 1,032
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": igzip.open,
@@ -72,14 +75,7 @@ def text_name(name: str | bytes) -> str:
 
 
 def is_clutter(name: str) -> bool:
-    """What file managers and notebooks leave behind, and all that is hidden."""
-    return (
-        name.startswith(".")
-        or "/." in name
-        or "__MACOSX/" in name
-        or "@eaDir/" in name
-        or name.lower().endswith(("thumbs.db", "desktop.ini"))
-    )
+    return CLUTTER.search(name) is not None
 
 
 def find(given: Input) -> Iterator[tuple[str, storage.Info]]:

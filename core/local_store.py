@@ -120,6 +120,10 @@ class LocalStore:
             os.close(descriptor)
 
 
+def cache_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "evenshard")
+
+
 def _info(path: str, status: os.stat_result) -> Info:
     folder = stat.S_ISDIR(status.st_mode)
     problem = None if folder or stat.S_ISREG(status.st_mode) else "not a regular file"

@@ -75,6 +75,9 @@ class Listing:
     notes: Notes = dataclasses.field(default_factory=Notes)
     class_numbers: dict[str, int] | None = None  # where the input numbers its classes itself
     understood: tuple[str, ...] = ()  # lines for --dry-run: "separator ';', header on line 3"
+    # For --dry-run, where listing alone tells: records by ready-made split ("" for none), and class names.
+    records: dict[str, int] | None = None
+    classes: tuple[str, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,78 @@
+"""Numbers the classes, alike for every split."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from evenshard.core import storage
+from evenshard.core.errors import DataError
+from evenshard.core.layout import Layout
+from evenshard.core.manifest import read_manifest
+from evenshard.core.options import Build
+
+MAX_CLASSES = 2_000_000
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """A few names, for a message."""
+    names = list(names)
+    shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def number_classes(
+    found: Iterable[str], declared: dict[str, int] | None, build: Build, layout: Layout
+) -> tuple[dict[str, str], dict[str, int]]:
+    """The final name of each class as it was found, and the number of each final name, in order."""
+    rename = build.label_map or {}
+    final = {name: rename.get(name, name) for name in found}
+    if unknown := sorted(set(rename) - set(final) - set(declared or ())):
+        raise DataError(
+            f"--label-map: no class is called {some(unknown)}; the classes are {some(sorted(final))}"
+        )
+    names = sorted(set(final.values()))
+    integers = layout.integer_labels and all(map(_INTEGER.fullmatch, names))
+    if build.classes is not None:
+        numbers = _given(build.classes, layout.first_class)
+        if integers and not set(names) <= set(numbers):  # the labels are numbers, and these their names
+            by_number = {str(number): name for name, number in numbers.items()}
+            final = {raw: by_number.get(name, name) for raw, name in final.items()}
+        if unknown := sorted(set(final.values()) - set(numbers)):
+            raise DataError(f"--classes lacks {some(unknown)}: add them, or rename them with --label-map")
+    elif declared:
+        numbers = {}
+        for name, number in sorted(declared.items(), key=lambda item: (item[0] in rename, item[1])):
+            numbers.setdefault(rename.get(name, name), number)
+    elif integers:
+        numbers = {name: int(name) for name in names}
+    else:
+        numbers = {name: number for number, name in enumerate(names, layout.first_class)}
+    return final, dict(sorted(numbers.items(), key=lambda item: item[1]))
+
+
+def _given(classes: str | tuple[str, ...], first: int) -> dict[str, int]:
+    where = "--classes"
+    if isinstance(classes, str):
+        where, info = classes, storage.stat(classes)
+        if info is None:
+            raise DataError(f"--classes: no such file or dataset: {classes}")
+        if info.is_folder:
+            manifest = read_manifest(classes)
+            return dict(zip(manifest.classes, manifest.class_numbers, strict=True))
+        classes = tuple(filter(None, map(str.strip, as_text(storage.read(classes), where).splitlines())))
+    numbers = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classes, first)}
+    if len(numbers) < len(classes):
+        twice = next(
+            name for number, name in enumerate(classes, first) if numbers.get(name, number) != number
+        )
+        raise DataError(f'{where} names the class "{twice}" twice: give each once')
+    return numbers
+
+
+def as_text(data: bytes, where: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DataError(f"{where} line {line}: this is not UTF-8 text: save it as UTF-8") from None

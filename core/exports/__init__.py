@@ -1,0 +1,1 @@
+"""Files that describe a dataset to people and to other tools."""

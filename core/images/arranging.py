@@ -1,0 +1,254 @@
+"""Gives each image its name, split, classes and group, and cuts the whole into tasks."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core import columns
+from evenshard.core.classes import some
+from evenshard.core.errors import DataError
+from evenshard.core.images import channels, labels
+from evenshard.core.images.checking import Setting
+from evenshard.core.images.finding import Scan, folders_of
+from evenshard.core.images.folders import Tree, understand
+from evenshard.core.images.labels import COLUMN, replaced
+from evenshard.core.images.options import Images
+from evenshard.core.images.statistics import SAMPLE_IMAGES
+from evenshard.core.model import Listing, Notes, Reject, Task
+from evenshard.core.options import Build
+from evenshard.core.patterns import NamePattern
+
+_MOST_BYTES, _LEAST_BYTES, _MOST_ROWS = 32 << 20, 2 << 20, 4096
+_GROWTH = {"png": 8, "raw": 32}  # about how much larger than their files decoded images are
+
+
+def arrange(scans: list[Scan], options: Images, build: Build, work: str) -> Iterator[Task | Listing]:
+    return _Arranger(scans, options, build, work).run()
+
+
+class _Arranger:
+    def __init__(self, scans: list[Scan], options: Images, build: Build, work: str) -> None:
+        self.options, self.build, self.work, self.notes = options, build, work, Notes()
+        for scan in scans:
+            self.notes.add(scan.notes)
+        self.scans = [scan for scan in scans if scan.folders]
+        self.sidecars = any(scan.labels for scan in scans)
+        self.by_folder = not (options.labels or options.label_from or options.boxes or self.sidecars)
+        self.setting = Setting((False,), integer_labels=self.sidecars and not options.label_from)
+        self.listing = Listing(self.notes)
+        for given in options.input:
+            if not any(scan.origin.split == given.split for scan in self.scans):
+                found = [f"{count:,} {kind}" for kind, count in Counter(self.notes.skipped).most_common(5)]
+                found += [f"{reject.name}: {reject.reason}" for reject in self.notes.rejects[:3]]
+                raise DataError(f"no images in {given.path}: found {', '.join(found) or 'nothing'}")
+
+    def run(self) -> Iterator[Task | Listing]:
+        options = self.options
+        chunks: Callable[[], Iterable[pa.Table]] = self._chunks
+        # Only what matches names across the whole input needs it all at once. Where it is small, that is faster.
+        count = sum(sum(scan.folders.values()) for scan in self.scans)
+        across = options.channels or options.list or options.labels or options.boxes
+        if across or count < 5_000_000 or any(scan.origin.prefix for scan in self.scans):
+            whole = self._whole()
+            chunks = lambda: [whole]  # noqa: E731
+
+        labelled, classes, several = set(), set(), False
+        for samples in chunks():
+            values, lengths = columns.unlist(samples["classes"])
+            labelled.update(pc.unique(samples["split"].filter(self._has_label(samples))).to_pylist())
+            classes.update(pc.unique(values).to_pylist())
+            several = several or bool((lengths[samples["classes"].is_valid().to_numpy()] != 1).any())
+        if not classes and not self.setting.target and (options.labels or options.label_from):
+            raise DataError(
+                f"{'--labels' if options.labels else f'--label-from {options.label_from!r}'} gives no "
+                f"image a class. The images have names like {some(samples['name'][:3].to_pylist())}"
+            )
+        # A power of two, so that a few more files change no task that a second try could keep.
+        share = 1 / (1 << (count // SAMPLE_IMAGES).bit_length())
+        setting = dataclasses.replace(
+            self.setting, labelled=bool(classes), several_classes=several, sample_share=share
+        )
+
+        records: Counter[str] = Counter()
+        for samples in chunks():
+            lacking = (
+                ~self._has_label(samples)
+                & pc.is_in(samples["split"], pa.array(list(labelled), pa.string())).to_numpy()
+            )
+            samples = self._grouped(
+                self._reject(samples, lacking, f"no label, in a labelled split: {self._remedy()}")
+            )
+            records.update(
+                {row["values"] or "": row["counts"] for row in pc.value_counts(samples["split"]).to_pylist()}
+            )
+            unused = {"full", "id", "label", "fault", "keep", *(() if classes else ("classes",))}
+            yield from self._tasks(
+                samples.drop_columns(list(unused.intersection(samples.column_names))), setting
+            )
+        yield dataclasses.replace(self.listing, records=dict(records), classes=tuple(sorted(classes)) or None)
+
+    def _has_label(self, samples: pa.Table) -> np.ndarray:
+        return (
+            samples[COLUMN + self.setting.target if self.setting.target else "classes"].is_valid().to_numpy()
+        )
+
+    def _remedy(self) -> str:
+        if self.options.label_from:
+            return f"its name does not fit '{self.options.label_from}'"
+        return "it lies in no class folder" if self.by_folder else "no label file gives it one"
+
+    def _trees(self) -> Iterator[list[Scan]]:
+        for split in dict.fromkeys(scan.origin.split for scan in self.scans):
+            yield [scan for scan in self.scans if scan.origin.split == split]
+
+    def _understand(self, scans: list[Scan], folders: Iterable[str]) -> Tree:
+        containers = {folder for scan in scans for folder in scan.containers}
+        for prefix in {scan.origin.prefix for scan in scans}:
+            containers.update(prefix[: end + 1] for end, letter in enumerate(prefix) if letter == "/")
+        return understand(set(folders), containers, scans[0].origin, self.by_folder, bool(self.build.split))
+
+    def _chunks(self) -> Iterator[pa.Table]:
+        for scans in self._trees():
+            tree = self._understand(scans, (folder for scan in scans for folder in scan.folders))
+            for scan in scans:
+                samples = _lone_files(scan.entries())
+                yield self._named(
+                    samples, tree, columns.whole(folders_of(samples["full"])).dictionary_encode()
+                )
+
+    def _whole(self) -> pa.Table:
+        options, found = self.options, []
+        for scans in self._trees():
+            entries = pa.concat_tables([scan.entries() for scan in scans])
+            samples = (
+                channels.gather(entries, options.channels, self.notes)
+                if options.channels
+                else _lone_files(entries)
+            )
+            folders = columns.whole(
+                folders_of(samples["id" if options.channels else "full"])
+            ).dictionary_encode()
+            tree = self._understand(scans, folders.dictionary.to_pylist())
+            found.append(_under_own_input(self._named(samples, tree, folders), scans))
+        samples = pa.concat_tables(found).combine_chunks()
+        if options.list:
+            samples, labelled = labels.follow_lists(samples, options.list, not self.build.shuffle, self.notes)
+            if labelled:
+                self.by_folder, self.setting = False, dataclasses.replace(self.setting, integer_labels=True)
+        if options.labels:
+            joined = labels.join_labels(
+                samples, options.labels, options.label, bool(self.build.split), self.notes
+            )
+            samples = joined.samples
+            self.setting = dataclasses.replace(
+                self.setting, features=joined.features, target=joined.target, integer_labels=True
+            )
+        if options.boxes:
+            samples = self._with_boxes(samples)
+        if options.channels:
+            samples = self._reject(samples, samples["fault"].is_valid().to_numpy(), samples["fault"])
+            tinted = channels.tinted(samples, len(options.channels), options.max_pixels)
+            self.setting = dataclasses.replace(self.setting, tinted=tinted)
+        return samples
+
+    def _named(self, samples: pa.Table, tree: Tree, folders: pa.DictionaryArray) -> pa.Table:
+        name = samples["full"]
+        if tree.wrapper:
+            name = pc.if_else(
+                pc.starts_with(name, tree.wrapper), pc.utf8_slice_codeunits(name, len(tree.wrapper)), name
+            )
+        split, label = (
+            pa.array([meaning[folder] for folder in folders.dictionary.to_pylist()], pa.string()).take(
+                folders.indices
+            )
+            for meaning in (tree.splits, tree.classes)
+        )
+        if self.options.label_from:
+            label = _values(self.options.label_from, "label", samples["full"])
+        elif self.sidecars and not (self.options.labels or self.options.boxes):
+            label = columns.whole(samples["label"])
+        starts = pa.array(
+            columns.offsets_of(label.is_valid().to_numpy(zero_copy_only=False)).astype(np.int32)
+        )
+        classes = pa.ListArray.from_arrays(starts, label.drop_null(), mask=label.is_null())
+        return (
+            samples.append_column("name", name)
+            .append_column("split", split)
+            .append_column("classes", classes)
+        )
+
+    def _with_boxes(self, samples: pa.Table) -> pa.Table:
+        from evenshard.core.boxes.annotations import read_annotations
+        from evenshard.core.boxes.records import box_features
+
+        images = samples.select(["name", "full", "split"])
+        found = read_annotations(self.options.boxes, images, self.work, look_beside=not self.build.split)
+        self.notes.add(found.notes)
+        self.listing = Listing(self.notes, found.class_numbers, found.understood)
+        self.setting = dataclasses.replace(self.setting, features=box_features(found.table.column_names))
+        for name in found.table.column_names:
+            samples = replaced(samples, name, found.table[name])
+        return replaced(samples, "classes", pa.nulls(len(samples), labels.CLASSES)).filter(samples["keep"])
+
+    def _grouped(self, samples: pa.Table) -> pa.Table:
+        by = self.build.group_by
+        if not by:
+            return samples
+        if "{" in by:
+            group, reason = _values(by, "group", samples["full"]), f"its name does not fit --group-by '{by}'"
+            pool = samples["split"].is_null().to_numpy()
+            return self._reject(
+                samples.append_column("group", group), pool & group.is_null().to_numpy(False), reason
+            )
+        if COLUMN + by not in samples.column_names:
+            have = [name.removeprefix(COLUMN) for name in samples.column_names if name.startswith(COLUMN)]
+            raise DataError(
+                f'--group-by: --labels has no further column "{by}"; it has {some(have, 20) or "none"}'
+            )
+        return samples.append_column("group", samples[COLUMN + by].cast(pa.string()))
+
+    def _reject(self, samples: pa.Table, which: np.ndarray, reason: str | columns.Column) -> pa.Table:
+        if not which.any():
+            return samples
+        reasons = [reason] * int(which.sum()) if isinstance(reason, str) else reason.filter(which).to_pylist()
+        names, splits = (samples[key].filter(which).to_pylist() for key in ("name", "split"))
+        self.notes.rejects.extend(map(Reject, names, reasons, splits))
+        return samples.filter(~which)
+
+    def _tasks(self, samples: pa.Table, setting: Setting) -> Iterator[Task]:
+        sizes: Any = sum(samples[f"{file}/size"].to_numpy() for file in range(len(setting.tinted)))
+        growth = _GROWTH.get(self.options.encoding, 1)
+        # Small inputs are cut finer, so that every core has work.
+        most = min(
+            _MOST_BYTES // growth,
+            max(_LEAST_BYTES, 1 << (sum(s.bytes for s in self.scans) // 16).bit_length()),
+        )
+        for start, stop in columns.batches(sizes, most, _MOST_ROWS // growth):
+            packed = columns.pack(samples.slice(start, stop - start)).to_pybytes()
+            yield Task((packed, setting), int(sizes[start:stop].sum()))
+
+
+def _lone_files(entries: pa.Table) -> pa.Table:
+    return pa.table({"full": entries["name"], "label": entries["label"], **channels.as_files(entries, 0)})
+
+
+def _values(pattern: str, field: str, names: columns.Column) -> pa.Array:
+    return pa.array(map(NamePattern(pattern, field).value, names.to_pylist()), pa.string(), size=len(names))
+
+
+def _under_own_input(samples: pa.Table, scans: list[Scan]) -> pa.Table:
+    """Names from several inputs lose their inputs' folders, unless these tell them apart or are their classes."""
+    prefixes = tuple(sorted({scan.origin.prefix for scan in scans} - {""}, key=len, reverse=True))
+    if not prefixes:
+        return samples
+    names = [
+        name.removeprefix(next(filter(name.startswith, prefixes), "")) for name in samples["name"].to_pylist()
+    ]
+    if len(set(names)) < len(names) or not all("/" in name for name in names):
+        return samples
+    return replaced(samples, "name", pa.array(names, pa.large_string()))

@@ -1,0 +1,234 @@
+"""Finds the image files in folders and archives, and counts what is not data."""
+
+import dataclasses
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core import archives, columns, files, storage
+from evenshard.core.classes import as_text
+from evenshard.core.declare import Input
+from evenshard.core.errors import DataError
+from evenshard.core.files import File
+from evenshard.core.hashing import digest
+from evenshard.core.images import formats
+from evenshard.core.images.matching import IMAGE_SUFFIXES
+from evenshard.core.model import Notes, Reject
+
+_CHUNK = 200_000  # loose files to a piece
+_IMAGE = re.compile(rf"(?i)\.({IMAGE_SUFFIXES})$")
+# Files of any other name are told by their first bytes.
+_NO_IMAGE = (
+    r"(?i)\.(txt|xml|jsonl?|[ct]sv|cls|md|ya?ml|py|ipynb|html?|np[yz]|mat|mp[34]|wav|pdf|tfrecord|idx|arrow)$"
+)
+_SNIFFED_WHOLE = 64 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where a piece lies. All inputs of one ready-made split, or of none, are one tree."""
+
+    split: str | None
+    # Where the tree has several inputs: the folder that stands for this one in names.
+    prefix: str = ""
+    archive: str | None = None  # the stem of the archive that is the whole tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    origin: Origin
+    content: File | str  # an archive, or the path of saved ENTRIES
+    notes: Notes = dataclasses.field(default_factory=Notes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scan:
+    origin: Origin
+    path: str  # of saved ENTRIES, with `label` from WebDataset's .cls files
+    folders: dict[str, int]  # how many images each holds
+    containers: tuple[str, ...]  # folders that stand for archives
+    bytes: int
+    labels: frozenset[str]
+    notes: Notes
+
+    def entries(self) -> pa.Table:
+        return columns.unpack(storage.load(self.path))
+
+
+def _save(entries: pa.Table, work: str) -> str:
+    packed = columns.pack(entries)
+    path = storage.join(work, "listing", digest(memoryview(packed)))  # type: ignore[arg-type]
+    storage.write(path, packed)
+    return path
+
+
+def find(inputs: tuple[Input, ...], work: str) -> Iterator[Piece]:
+    for given in inputs:
+        kin = [other.path for other in inputs if other.split == given.split]
+        prefix = ""
+        if len(kin) > 1:
+            info = storage.stat(given.path)
+            root = given.path + "/" * info.is_folder if info else re.split(r"[*?[]", given.path)[0]
+            above = os.path.commonprefix(kin).rpartition("/")[0]
+            prefix = files.text_name(root[len(above) : root.rfind("/") + 1].lstrip("/"))
+        yield from _find(given, Origin(given.split, prefix), len(kin) == 1, work)
+
+
+def _find(given: Input, origin: Origin, alone: bool, work: str) -> Iterator[Piece]:
+    notes, chunk, packed, image_bytes, seen = Notes(), [], [], 0, 0
+    for name, info in files.find(given):
+        seen += 1
+        if info.path != given.path and files.is_clutter(name + "/" * info.is_folder):
+            notes.skipped["hidden or system files"] += 1
+            continue
+        file = files.loose(origin.prefix + name, info)
+        if info.problem:
+            if re.search(_NO_IMAGE, name):
+                notes.skipped["unreadable files"] += 1
+            else:
+                what = "folder" if info.is_folder else "file"
+                notes.rejects.append(
+                    Reject(file.name, f"the {what} cannot be read: {info.problem}", given.split)
+                )
+        elif archives.SUFFIX.search(name) or (info.path == given.path and _is_unnamed_archive(file)):
+            packed.append(file)
+        else:
+            # Never between x.cls and x.jpg.
+            if (
+                len(chunk) >= _CHUNK
+                and posixpath.splitext(file.name)[0] != posixpath.splitext(chunk[-1].name)[0]
+            ):
+                yield Piece(origin, _save(files.entries_of(chunk), work))
+                chunk = []
+            chunk.append(file)
+            image_bytes += file.size if _IMAGE.search(name) else 0
+    if not _holds_the_data(sum(file.size for file in packed), image_bytes):
+        notes.skipped.update({"archives beside the images": len(packed)} if packed else {})
+        packed = []
+    yield Piece(origin, _save(files.entries_of(chunk), work), notes)
+    for file in packed:
+        whole = alone and seen == 1 and file.path == given.path
+        yield Piece(dataclasses.replace(origin, archive=_stem(file.name)) if whole else origin, file)
+
+
+def _is_unnamed_archive(file: File) -> bool:
+    return archives.is_archive(file) or files.is_compressed(file.read(0, 8))
+
+
+def _holds_the_data(archive_bytes: int, image_bytes: int) -> bool:
+    """An archive no larger than the loose images beside it is most likely their backup or download."""
+    return archive_bytes > 0 if not image_bytes else archive_bytes > 2 * image_bytes + (1 << 20)
+
+
+def _stem(name: str) -> str:
+    return archives.SUFFIX.sub("", name)
+
+
+def scan(piece: Piece, work: str) -> Scan:
+    notes, containers = Notes(), []
+    notes.add(piece.notes)
+    if isinstance(piece.content, str):
+        found = [columns.unpack(storage.load(piece.content))]
+    else:
+        found = list(_opened(piece.content, piece.origin.archive is None, work, notes, containers, 1))
+    entries = pa.concat_tables([_images(each, notes) for each in found])
+    folders = {
+        row["values"]: row["counts"] for row in pc.value_counts(folders_of(entries["name"])).to_pylist()
+    }
+    labels = frozenset(pc.unique(entries["label"]).drop_null().to_pylist())
+    size = int(entries["size"].to_numpy().sum())
+    return Scan(piece.origin, _save(entries, work), folders, tuple(containers), size, labels, notes)
+
+
+def folders_of(names: columns.Column) -> columns.Column:
+    """With their last slash."""
+    return pc.replace_substring_regex(names, "[^/]+$", "", max_replacements=1)
+
+
+def _matches(names: columns.Column, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(names, pattern).to_numpy(zero_copy_only=False), bool)
+
+
+def _opened(
+    file: File, as_folder: bool, work: str, notes: Notes, containers: list[str], depth: int
+) -> Iterator[pa.Table]:
+    if depth > archives.MAX_NESTING:
+        raise DataError(f"{file.name} lies within {archives.MAX_NESTING} other archives: extract it first")
+    entries = archives.members(file, work, notes)
+    clutter = _matches(entries["name"], files.CLUTTER.pattern)
+    if clutter.any():
+        notes.skipped["hidden or system files"] += int(clutter.sum())
+        entries = entries.filter(~clutter)
+    if as_folder and len(entries):
+        folder = _stem(file.name)
+        containers.append(folder + "/")
+        own = posixpath.basename(folder) + "/"
+        # n01.tar may hold n01/ itself.
+        before = (
+            folder.removesuffix(own[:-1])
+            if pc.all(pc.starts_with(entries["name"], own)).as_py()
+            else folder + "/"
+        )
+        text = pa.large_string()
+        names = pc.binary_join_element_wise(pa.scalar(before, text), entries["name"], pa.scalar("", text))
+        entries = entries.set_column(0, "name", names)
+    inner = _matches(entries["name"], "(?i)" + archives.SUFFIX.pattern)
+    sizes = entries["size"].to_numpy()
+    if inner.any() and _holds_the_data(
+        sizes[inner].sum(), sizes[_matches(entries["name"], _IMAGE.pattern)].sum()
+    ):
+        for row in np.flatnonzero(inner):
+            yield from _opened(
+                archives.as_file(entries.slice(row, 1), work), True, work, notes, containers, depth + 1
+            )
+        entries = entries.filter(~inner)
+    yield entries
+
+
+def _images(entries: pa.Table, notes: Notes) -> pa.Table:
+    """Those that are images, with the class that a .cls file gives them."""
+    names, sizes = entries["name"], entries["size"].to_numpy()
+    chosen = _matches(names, _IMAGE.pattern).copy()
+    labels = pa.nulls(len(entries), pa.string())
+    if not chosen.all():
+        unknown = ~chosen & ~_matches(names, _NO_IMAGE) & (sizes > 0)
+        plain = entries["packing"].to_numpy() == files.PLAIN
+        rows = np.flatnonzero(unknown & (plain | (sizes < _SNIFFED_WHOLE)))
+        cut = np.where(plain, np.minimum(sizes, formats.MAGIC_BYTES), sizes)
+        starts = _contents(entries.set_column(3, "size", [cut]).take(rows))
+        chosen[rows] = [isinstance(start, bytes) and formats.is_image(start) for start in starts]
+        is_class = _matches(names, r"(?i)\.cls$") & (sizes < 1 << 16)
+        if is_class.any():
+            labels = _sidecar_labels(names, entries.filter(is_class))
+        suffixes = pc.extract_regex(
+            names.filter(~chosen & ~is_class), r"(?P<suffix>\.[^./]{1,10})$"
+        ).to_pylist()
+        notes.skipped.update(
+            Counter(f"{s['suffix'].lower()} files" if s else "other files" for s in suffixes)
+        )
+    large = chosen & (sizes > archives.MAX_MEMBER)
+    notes.rejects += [
+        Reject(name, "over 2 GB, the most that a record holds") for name in names.filter(large).to_pylist()
+    ]
+    return entries.append_column("label", labels).filter(chosen & ~large)
+
+
+def _contents(entries: pa.Table) -> Iterable[bytes | OSError]:
+    for start, stop in columns.batches(entries["size"].to_numpy(), _SNIFFED_WHOLE, 10_000):
+        yield from files.read_entries(entries.slice(start, stop - start))
+
+
+def _sidecar_labels(names: columns.Column, sidecars: pa.Table) -> pa.Array:
+    texts = []
+    for name, data in zip(sidecars["name"].to_pylist(), _contents(sidecars), strict=True):
+        if isinstance(data, OSError):
+            raise DataError(f"cannot read {name}: {data}")
+        texts.append(as_text(data, name).strip() or None)
+    stems, keys = (pc.replace_substring_regex(each, r"\.[^./]*$", "") for each in (names, sidecars["name"]))
+    return columns.whole(pa.array(texts, pa.string()).take(pc.index_in(stems, columns.whole(keys))))

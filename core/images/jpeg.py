@@ -1,0 +1,156 @@
+"""JPEG: its header, and a decode that tells damage from untidiness."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+import simplejpeg
+
+from evenshard.core.errors import BadRecord
+from evenshard.core.images import stored
+from evenshard.core.images.header import Header, exif_orientation
+
+QUALITY = 95
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_PORTABLE = (0xC0, 0xC1, 0xC2)  # Huffman baseline, extended and progressive
+_SCAN, _END = 0xDA, 0xD9
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # one that ends a scan or starts a segment
+_STDERR = threading.Lock()
+
+
+def read_header(data: bytes) -> Header:
+    at, frame, orientation = 2, 0, None
+    try:
+        while True:
+            marker = data[at + 1]
+            if data[at] != 0xFF or not 0xC0 <= marker <= 0xFE or 0xD0 <= marker <= 0xD7:
+                at = _next_marker(data, at)  # stray bytes between segments
+                continue
+            if marker in (_SCAN, _END):
+                break
+            end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+            if marker in _FRAMES:
+                frame = at
+            elif marker == 0xE1 and orientation is None and data[at + 4 : at + 10] == b"Exif\0\0":
+                orientation = exif_orientation(data[at + 10 : end])
+            at = end
+        kind, _, _, bits, high, low, wide, narrow, components = data[frame + 1 : frame + 10]
+    except (IndexError, ValueError):
+        raise BadRecord("a JPEG cut short in its header") from None
+    if not frame or marker == _END or components not in (1, 3, 4):
+        raise BadRecord("a damaged JPEG: its header describes no picture")
+    height, width, channels = high << 8 | low, wide << 8 | narrow, 1 if components == 1 else 3
+    if kind in _PORTABLE and bits == 8:
+        repair = "CMYK JPEGs made RGB" if components == 4 else None
+        return Header("jpeg", height, width, channels, "uint8", decode, orientation or 1, repair, True)
+    lossless = kind & 3 == 3
+    dtype = "uint16" if lossless and bits > 8 else "uint8"
+    repair = "arithmetic, lossless or 12-bit JPEGs re-encoded"
+    decoder = decode if bits == 8 and not lossless else lambda data, header: _decode_deep(data, header, bits)
+    return Header("jpeg", height, width, channels, dtype, decoder, orientation or 1, repair, not lossless)
+
+
+def _next_marker(data: bytes, at: int) -> int:
+    found = _MARKER.search(data, at)
+    if found is None:
+        raise IndexError
+    if data[found.start() + 1] < 0xC0:
+        raise BadRecord("a damaged JPEG: it holds a marker that no JPEG has")
+    return found.start()
+
+
+def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0)) -> np.ndarray:
+    """With `least`, libjpeg may shrink it while decoding, to no less than that height and width."""
+    colours = "GRAY" if header.channels == 1 else "RGB"
+    try:
+        return simplejpeg.decode_jpeg(data, colours, min_height=least[0], min_width=least[1])
+    except ValueError as error:
+        complaint = str(error)
+    if "subsampling" in complaint:
+        return _decode_odd_sampling(_tidied(data, 0), header)
+    # libjpeg stops at its first complaint, so a harmless one could hide damage. Remove the causes, and ask
+    # again. The last bytes of a scan may look like the filler after them.
+    for spared in range(4):
+        try:
+            return simplejpeg.decode_jpeg(
+                _tidied(data, spared), colours, min_height=least[0], min_width=least[1]
+            )
+        except BadRecord:
+            raise
+        except ValueError:
+            continue
+    raise BadRecord(f"a damaged JPEG: {complaint}")
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each marker, its segment, and the bytes between that and the next."""
+    try:
+        at = _next_marker(data, 2)
+        while data[at + 1] != _END:
+            end = at + 2 + max(2, data[at + 2] << 8 | data[at + 3])
+            following = _next_marker(data, end)
+            yield data[at + 1], data[at:end], data[end:following]
+            at = following
+    except IndexError:
+        raise BadRecord("a JPEG cut short") from None
+
+
+def _tidied(data: bytes, spared: int) -> bytes:
+    """Less stray bytes between segments, filler after scans, and metadata that libjpeg frowns on."""
+    pieces, sequential = [b"\xff\xd8"], True
+    for marker, segment, after in _segments(data):
+        sequential = sequential and marker not in (0xC2, 0xCA)
+        if marker == _SCAN:
+            # Some phones put zeros where a sequential scan must say 0 to 63.
+            pieces.append(segment[:-3] + b"\x00\x3f\x00" if sequential else segment)
+            kept = len(after.rstrip(after[-1:]))
+            pieces.append(after[: kept + spared] if len(after) - kept > 1 else after)
+        elif marker == 0xE0 and segment[4:9] == b"JFIF\0":
+            pieces.append(segment[:9] + b"\x01" + segment[10:])
+        elif marker < 0xE0 or marker == 0xEE:  # Adobe's segment says what the colours mean
+            pieces.append(segment)
+    return b"".join([*pieces, b"\xff\xd9"])
+
+
+def _decode_odd_sampling(data: bytes, header: Header) -> np.ndarray:
+    """OpenCV reads 4:1:0 and the like, but tells of damage only by printing."""
+    with _STDERR, tempfile.TemporaryFile() as printed:
+        saved = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        try:
+            image = stored.decode_jpeg(data, header.channels)
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+        printed.seek(0)
+        if complaint := re.search(rb"(Corrupt JPEG|Premature end).*", printed.read()):
+            raise BadRecord(f"a damaged JPEG: {complaint[0].decode(errors='replace')}")
+    return image
+
+
+def _decode_deep(data: bytes, header: Header, bits: int) -> np.ndarray:
+    import imagecodecs
+
+    try:
+        image = np.atleast_3d(imagecodecs.jpeg8_decode(_tidied(data, 3)))
+    except (imagecodecs.Jpeg8Error, NotImplementedError) as error:
+        raise BadRecord(f"a JPEG that cannot be decoded: {error}") from None
+    return (image >> max(0, bits - 8)).astype(np.uint8) if header.dtype == "uint8" else image
+
+
+def encode(image: np.ndarray, full_chroma: bool) -> bytes:
+    if max(image.shape[:2]) > 65_500:
+        raise BadRecord("a side of over 65,500 pixels does not fit a JPEG: use --encoding png")
+    colours, sampling = ("GRAY", "Gray") if image.shape[2] == 1 else ("RGB", "444" if full_chroma else "420")
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(image), QUALITY, colours, sampling)
+
+
+def has_full_chroma(data: bytes) -> bool:
+    """True of any source but a subsampled JPEG, which would only grow if it were encoded so."""
+    try:
+        return simplejpeg.decode_jpeg_header(data, strict=False)[3] == "444"
+    except (ValueError, KeyError):
+        return True

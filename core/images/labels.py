@@ -1,0 +1,284 @@
+"""--labels and --list: files that name images, and give them classes."""
+
+import dataclasses
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core import columns, files, storage
+from evenshard.core.classes import as_text, some
+from evenshard.core.declare import Input
+from evenshard.core.errors import DataError
+from evenshard.core.images.matching import AMBIGUOUS, IMAGE_SUFFIXES, MISSING, match_names
+from evenshard.core.layout import Feature
+from evenshard.core.model import Notes, Reject
+from evenshard.core.split_names import TRAIN, split_of_folder
+
+COLUMN = "column/"  # before the name of a further column
+CLASSES = pa.list_(pa.string())
+_NAME_HEADER = re.compile(
+    r"(?i)(image|img|file|photo)s?[ _-]?(file)?[ _-]?(id|name|path|index)?|id|name|path|fname"
+)
+_LABEL_HEADER = re.compile(r"(?i)(label|class|category|target|tag)(e?s)?([ _-]?(id|name))?|y")
+_LISTED = re.compile(rf"""(?is)"?(.*?\.(?:{IMAGE_SUFFIXES}))"?(?:[\s,;]+"?(.*?)"?)?""")
+_NO_LABEL = {"", "NA", "N/A", "NaN", "nan", "?"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    samples: pa.Table  # with `classes`, where the files give any
+    features: tuple[Feature, ...] = ()
+    target: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _File:
+    where: str
+    split: str | None
+    data: bytes
+
+
+def _read(inputs: tuple[Input, ...]) -> Iterator[_File]:
+    for given in inputs:
+        for _, info in files.find(given):
+            yield _File(info.path, given.split, storage.read(info.path))
+
+
+def _rows(file: _File, names: columns.Column, samples: pa.Table) -> np.ndarray:
+    """The sample that each name means. A name that several splits hold means the one that the file is for."""
+
+    def look_up(names: columns.Column, among: np.ndarray) -> np.ndarray:
+        rows = match_names(names, samples["full"].take(among))
+        if "id" in samples.column_names and len(lost := np.flatnonzero(rows == MISSING)):
+            rows[lost] = match_names(names.take(lost), samples["id"].take(among))
+        rows[rows >= 0] = among[rows[rows >= 0]]
+        return rows
+
+    rows = look_up(names, np.arange(len(samples)))
+    if len(unsure := np.flatnonzero(rows == AMBIGUOUS)):
+        hint = re.search(r"train|val(id)?|test", posixpath.basename(file.where).lower())
+        split = file.split or (hint and split_of_folder(hint[0])) or TRAIN
+        again = look_up(names.take(unsure), np.flatnonzero(samples["split"].to_numpy() == split))
+        rows[unsure] = np.where(again == MISSING, AMBIGUOUS, again)
+    return rows
+
+
+def _note_unmatched(
+    file: _File, names: columns.Column, lines: np.ndarray, rows: np.ndarray, notes: Notes
+) -> None:
+    for i in np.flatnonzero(rows < 0):
+        name = names[i].as_py()
+        if rows[i] == AMBIGUOUS:
+            raise DataError(
+                f'{file.where} line {lines[i]}: "{name}" fits several images: give its folder too'
+            )
+        problem = f'{file.where} line {lines[i]}: no file "{name}" under --input'
+        if not (rows >= 0).any():
+            raise DataError(f"{problem}, nor any other that it names (is --input the right folder?)")
+        notes.rejects.append(Reject(name, problem, file.split))
+
+
+def _with_splits(samples: pa.Table, claims: list[tuple[str, np.ndarray, str | None]]) -> pa.Table:
+    """Each claim is a file, the rows that it names, and its split."""
+    splits = samples["split"].to_numpy().copy()
+    for where, rows, split in claims:
+        if split:
+            for row in rows[(splits[rows] != split) & np.not_equal(splits[rows], None)][:1]:  # type: ignore[call-overload]
+                raise DataError(
+                    f"{where} puts {samples['name'][row]} in {split}, but it is in {splits[row]} already"
+                )
+            splits[rows] = split
+    return replaced(samples, "split", pa.array(splits, pa.string()))
+
+
+def replaced(table: pa.Table, name: str, column: columns.Column) -> pa.Table:
+    at = table.schema.get_field_index(name)
+    return table.append_column(name, column) if at < 0 else table.set_column(at, name, column)
+
+
+def follow_lists(
+    samples: pa.Table, inputs: tuple[Input, ...], keep_order: bool, notes: Notes
+) -> tuple[pa.Table, bool]:
+    """The listed samples alone, and whether the lists gave them classes."""
+    claims, labels = [], []
+    for file in _read(inputs):
+        numbered = [
+            (n, s)
+            for n, line in enumerate(as_text(file.data, file.where).split("\n"), 1)
+            if (s := line.strip())
+        ]
+        if numbered and _NAME_HEADER.fullmatch(re.split(r"[\s,;]", numbered[0][1])[0]):
+            del numbered[0]
+        if not numbered:
+            raise DataError(f"{file.where} lists no name")
+        lines, texts = zip(*numbered, strict=True)
+        parts = [match.groups() if (match := _LISTED.fullmatch(text)) else (text, None) for text in texts]
+        rows = _rows(file, pa.array([name for name, _ in parts]), samples)
+        # A name with no extension, and then a label; or a name that goes on after an extension.
+        for guess in (
+            lambda text: (text, None),
+            lambda text: re.fullmatch(r"(?s)(.+?)(?:[\s,;]+([^\s,;]+))?", text).groups(),
+        ):  # type: ignore[union-attr]
+            if len(lost := np.flatnonzero(rows == MISSING)):
+                guesses = [guess(texts[i]) for i in lost]
+                rows[lost] = _rows(file, pa.array([name for name, _ in guesses]), samples)
+                for i, found in zip(lost, guesses, strict=True):
+                    parts[i] = found if rows[i] != MISSING else parts[i]
+        _note_unmatched(file, pa.array([name for name, _ in parts]), np.array(lines), rows, notes)
+        claims.append((file.where, rows[rows >= 0], file.split))
+        labels += [label or "" for (_, label), row in zip(parts, rows.tolist(), strict=True) if row >= 0]
+    rows = np.concatenate([found for _, found, _ in claims])
+    samples = _with_splits(samples, claims)
+    if any(labels):
+        samples = replaced(samples, "classes", _by_sample(_classes(pa.array(labels), ""), rows, len(samples)))
+    listed, first = np.unique(rows, return_index=True)
+    notes.repairs.update(
+        {"names listed twice taken once": len(rows) - len(listed)} if len(rows) > len(listed) else {}
+    )
+    notes.skipped.update(
+        {"images not in --list": len(samples) - len(listed)} if len(samples) > len(listed) else {}
+    )
+    return samples.take(listed[np.argsort(first)] if keep_order else listed), any(labels)
+
+
+def join_labels(
+    samples: pa.Table, inputs: tuple[Input, ...], label: str | None, divided: bool, notes: Notes
+) -> Labelled:
+    from evenshard.core.tables.sheet import read_sheet, typed_column
+
+    tables, claims = [], []
+    for file in _read(inputs):
+        sheet = read_sheet(file.data, file.where)
+        notes.rejects += sheet.rejects
+        table = sheet.table.select([name for name in sheet.table.column_names if name])
+        if not len(table):
+            raise DataError(f"{file.where} has no rows")
+        key, rows = _name_column(file, table, label, samples)
+        _note_unmatched(file, table[key], sheet.lines, rows, notes)
+        tables.append(table.drop_columns(key).append_column("/row", pa.array(rows)).filter(rows >= 0))
+        claims.append((file.where, rows[rows >= 0], file.split))
+    table = pa.concat_tables(tables, promote_options="default")
+    rows, table = table["/row"].to_numpy(), table.drop_columns("/row")
+    texts = {name: columns.whole(table[name]).fill_null("") for name in table.column_names}
+    for name in [name for name in texts if name.lower() == "split" and not divided]:
+        values = pc.unique(texts[name]).to_pylist()
+        if all(map(split_of_folder, values)):
+            column = texts.pop(name).to_numpy(zero_copy_only=False)
+            claims += [
+                (f"the column {name}", rows[column == value], split_of_folder(value)) for value in values
+            ]
+    samples = _with_splits(samples, claims)
+
+    target, chosen = None, _label_columns(texts, label, inputs[0].path)
+    if len(chosen) > 1:  # a column of 0 and 1 for each class
+        marked = np.stack(
+            [pc.starts_with(texts.pop(name), "1").to_numpy(zero_copy_only=False) for name in chosen], 1
+        )
+        classes = columns.lists(pa.array(chosen).take(np.nonzero(marked)[1]), marked.sum(axis=1))
+        samples = replaced(samples, "classes", _by_sample(classes, rows, len(samples), empty_is_label=True))
+    elif typed_column("", texts[chosen[0]])[1].dtype.startswith("float") and not _all_whole(texts[chosen[0]]):
+        target = chosen[0]
+    else:
+        classes = _classes(texts.pop(chosen[0]), chosen[0])
+        samples = replaced(samples, "classes", _by_sample(classes, rows, len(samples)))
+    first = np.full(len(samples), -1)
+    first[rows[::-1]] = np.arange(len(rows))[::-1]
+    features = []
+    for name, column in texts.items():
+        if name.startswith("image/"):
+            raise DataError(
+                f'{inputs[0].path}: the column "{name}" would hide a key of the record: rename it'
+            )
+        values, feature = typed_column(name, column)
+        samples = samples.append_column(COLUMN + name, values.take(pa.array(first, mask=first < 0)))
+        features.append(feature)
+    return Labelled(samples, tuple(features), target)
+
+
+def _name_column(
+    file: _File, table: pa.Table, label: str | None, samples: pa.Table
+) -> tuple[str, np.ndarray]:
+    """The first that names most of its rows' images: file names before usual headers before the rest."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return not _LISTED.fullmatch(table[name][0].as_py()), not _NAME_HEADER.fullmatch(name)
+
+    tried = []
+    for name in sorted((n for n in table.column_names if n != label or table.num_columns == 1), key=rank)[:4]:
+        tried.append((name, _rows(file, table[name], samples)))
+        if (tried[-1][1] != MISSING).mean() > 0.5:
+            break
+    return max(tried, key=lambda each: (each[1] != MISSING).sum())
+
+
+def _label_columns(texts: dict[str, pa.Array], label: str | None, where: str) -> list[str]:
+    if label:
+        found = [name for name in texts if name == label] or [
+            name for name in texts if name.lower() == label.lower()
+        ]
+        if not found:
+            raise DataError(f'{where} has no column "{label}": beside the names it has {some(texts, 20)}')
+        return found[:1]
+    if not texts:
+        raise DataError(f"{where} has names and no labels: give it as --list")
+    usual = [name for name in texts if _LABEL_HEADER.fullmatch(name)]
+    flags = [
+        n for n, column in texts.items() if set(pc.unique(column).to_pylist()) <= {"0", "1", "0.0", "1.0"}
+    ]
+    return usual[:1] or (flags if len(flags) == len(texts) else list(texts)[:1])
+
+
+def _all_whole(texts: pa.Array) -> bool:
+    return all(
+        text in _NO_LABEL or re.fullmatch(r"-?\d+(\.0*)?", text) for text in pc.unique(texts).to_pylist()
+    )
+
+
+def _classes(texts: pa.Array, header: str) -> pa.Array:
+    """Each cell as a list of classes."""
+    codes = texts.dictionary_encode()
+    cells = [unicodedata.normalize("NFC", text.strip()) for text in codes.dictionary.to_pylist()]
+    divide = _divider([cell for cell in cells if cell not in _NO_LABEL], header)
+    found = [
+        [] if cell in _NO_LABEL else [re.sub(r"^(-?\d+)\.0*$", r"\1", c) for c in divide(cell)]
+        for cell in cells
+    ]
+    return pa.array(found, CLASSES).take(codes.indices)
+
+
+def _divider(cells: list[str], header: str) -> Callable[[str], list[str]]:
+    """`16 0` and `cat|dog` are two classes each, and `golden retriever` is one."""
+
+    def by(pattern: str) -> Callable[[str], list[str]]:
+        return lambda cell: list(filter(None, re.split(pattern, cell)))
+
+    if all(re.fullmatch(r"[\[\]\d\s,;|]+", cell) for cell in cells):
+        return by(r"[\[\]\s,;|]+")
+    if any("|" in cell or ";" in cell for cell in cells):
+        return by(r"\s*[|;]\s*")
+    for pattern in (r"\s*,\s*", r"\s+"):
+        words = {word for cell in cells for word in by(pattern)(cell)}
+        # Every word also stands alone; or, under a plural header, they mix in more ways than there are words.
+        if words != set(cells) and (
+            words <= set(cells) or (header.lower().endswith("s") and len(cells) > len(words))
+        ):
+            return by(pattern)
+    return lambda cell: [cell]
+
+
+def _by_sample(classes: pa.Array, rows: np.ndarray, count: int, empty_is_label: bool = False) -> pa.Array:
+    """All the classes that any line gives each sample, once each; null for a sample with none."""
+    values, lengths = columns.unlist(classes)
+    codes = values.dictionary_encode()
+    owner = np.repeat(rows, lengths)
+    first = np.sort(np.unique(owner * len(codes.dictionary) + codes.indices.to_numpy(), return_index=True)[1])
+    first = first[np.argsort(owner[first], kind="stable")]
+    counts = np.bincount(owner[first], minlength=count)
+    lacking = np.bincount(rows, minlength=count) == 0 if empty_is_label else counts == 0
+    starts = pa.array(columns.offsets_of(counts).astype(np.int32))
+    return pa.ListArray.from_arrays(starts, values.take(first).cast(pa.string()), mask=pa.array(lacking))

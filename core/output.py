@@ -1,0 +1,168 @@
+"""The output folder: whether a build may use it, and how a staged dataset takes its place whole."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+
+from evenshard.core import storage
+from evenshard.core.errors import DataError
+from evenshard.core.inspection import Ticket
+from evenshard.core.job import Job
+from evenshard.core.manifest import (
+    MANIFEST,
+    REJECTS,
+    SHARD_NAME,
+    STATISTICS,
+    WORK,
+    Manifest,
+    is_inside,
+    read_manifest,
+    to_json,
+)
+
+_SCRATCH = ("parcels", "batches", "inflated", "listing", "ready")
+
+
+@dataclasses.dataclass(frozen=True)
+class Journal:
+    """What unfinished builds leave for the next."""
+
+    first_build: str | None = None  # the stamp of a build that found no dataset here
+    owned: tuple[str, ...] = ()  # files that evenshard wrote, which the manifest may not name
+
+
+def staging(job: Job, stamp: str) -> str:
+    return storage.join(job.output, WORK, "ready", stamp)
+
+
+def _journal_path(job: Job) -> str:
+    return storage.join(job.output, WORK, "journal.json")
+
+
+def _journal(job: Job) -> Journal:
+    try:
+        journal = msgspec.json.decode(storage.read(_journal_path(job)), type=Journal)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return Journal()
+    return dataclasses.replace(journal, owned=tuple(filter(is_inside, journal.owned)))
+
+
+def _own(job: Job, names: Iterable[str]) -> set[str]:
+    """Notes files before they are written, so that a later build may delete them. Gives all that are noted."""
+    journal = _journal(job)
+    owned = set(journal.owned).union(names)
+    storage.write(_journal_path(job), to_json(dataclasses.replace(journal, owned=tuple(sorted(owned)))))
+    return owned
+
+
+def published(job: Job) -> Manifest | None:
+    return read_manifest(job.output) if storage.stat(storage.join(job.output, MANIFEST)) else None
+
+
+def check(job: Job) -> Manifest | None:
+    """Refuses an output that this build may not write to. Gives the dataset that is there."""
+    info = storage.stat(job.output)
+    if info and not info.is_folder:
+        raise DataError(f"{job.output} is a file: --output names a folder")
+    old, journal = published(job), _journal(job)
+    if old and not job.build.overwrite and journal.first_build != job.stamp(job.inputs):
+        raise DataError(f"{job.output} already holds a dataset: pass --overwrite to replace it")
+    ours = {*journal.owned, *(old.every_file() if old else ())}
+    if old and job.source.kind == "records":
+        places = {os.path.realpath(storage.join(job.output, name)) for name in [*ours, ""]}
+        if any(
+            os.path.realpath(found.path) in places for path in job.inputs for found in storage.expand(path)
+        ):
+            raise DataError(
+                f"{job.output} is the input too, and sources are never changed: choose another output"
+            )
+    here = (
+        [os.path.basename(each.path) for each in storage.expand(storage.join(job.output, "*"))]
+        if info
+        else []
+    )
+    _refuse_foreign(job, [n for n in here if SHARD_NAME.fullmatch(n) or n in (REJECTS, STATISTICS)], ours)
+    return old
+
+
+def claim_and_find(job: Job) -> Iterator[tuple[int, Any]]:
+    """The first step of a build."""
+    if check(job) is None:
+        storage.write(_journal_path(job), to_json(Journal(job.stamp(job.inputs), _journal(job).owned)))
+    yield from enumerate(job.source.find(job.work))
+
+
+def _refuse_foreign(job: Job, names: Iterable[str], ours: set[str]) -> None:
+    for name in names:
+        if name not in ours and storage.stat(storage.join(job.output, name)):
+            raise DataError(
+                f"{job.output} holds {name}, which evenshard did not write: move it, or choose "
+                "another --output"
+            )
+
+
+def write_rejects(path: str, tickets: Iterable[Ticket]) -> None:
+    with storage.create(path) as file:
+        for ticket in tickets:
+            file.write(ticket.rejects())
+
+
+def save_failed_rejects(job: Job, tickets: Iterable[Ticket]) -> str:
+    """Where a dataset is in the way, its own rejects stay as they are."""
+    path = storage.join(job.output, WORK, REJECTS)
+    if not published(job):
+        _own(job, [REJECTS])
+        path = storage.join(job.output, REJECTS)
+    write_rejects(path, tickets)
+    return path
+
+
+def commit(job: Job, staged: str, manifest: Manifest) -> None:
+    """At every moment, manifest.json is absent or names one whole dataset."""
+    old, names = published(job), manifest.every_file()
+    previous = old.every_file() if old else []
+    _refuse_foreign(job, names, {*_journal(job).owned, *previous})
+    owned = _own(job, [*previous, *names])
+    path = storage.join(job.output, MANIFEST)
+    if old:
+        storage.write(path, to_json(dataclasses.replace(manifest, root=staged[len(job.output) :].strip("/"))))
+    with ThreadPoolExecutor(32 if storage.is_remote(job.output) else 1) as threads:
+        list(threads.map(lambda n: storage.copy(storage.join(staged, n), storage.join(job.output, n)), names))
+        list(threads.map(lambda name: _delete(job.output, name), owned.difference(names)))
+    storage.write(path, to_json(manifest))
+    clear(job)
+
+
+def _delete(folder: str, name: str) -> None:
+    storage.delete(storage.join(folder, name))
+    with contextlib.suppress(OSError):  # its folders too, while they are empty
+        while name := os.path.dirname(name):
+            os.rmdir(os.path.join(folder, name))
+
+
+def clear(job: Job) -> None:
+    # The journal goes last: until then, the same command may still finish the job.
+    for folder in dict.fromkeys([job.work, storage.join(job.output, WORK)]):
+        for name in _SCRATCH:
+            storage.delete_tree(storage.join(folder, name))
+        storage.delete_tree(folder)
+
+
+def tidy(job: Job) -> None:
+    """Before and after a run that holds the lock: drops what no second try could use."""
+    storage.delete_tree(storage.join(job.work, "parcels"))
+    if not storage.is_remote(job.work) and os.path.isdir(job.work):
+        for info in storage.walk(job.work):
+            if info.path.endswith(".partial"):
+                storage.delete(info.path)
+    useful = [storage.join(job.work, "batches"), storage.join(job.work, "inflated"), staging(job, "")]
+    if not any(map(storage.stat, useful)) and not _journal(job).owned:
+        storage.delete(_journal_path(job))
+        storage.delete_tree(storage.join(job.work, "listing"))
+        with contextlib.suppress(OSError):
+            os.rmdir(job.work)

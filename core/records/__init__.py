@@ -1,0 +1,1 @@
+"""TFRecords from any tool, as a source."""

@@ -1,0 +1,3 @@
+from evenshard.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Checks the flags that evenshard leaves to Beam."""
+
+import argparse
+import difflib
+from typing import NoReturn
+
+from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
+
+from evenshard.core.errors import UsageError
+from evenshard.flags import every_flag
+
+
+class _Parser(_BeamArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def pipeline_options(arguments: list[str]) -> PipelineOptions:
+    """Beam would pass over a flag that it does not know, and a mistyped option would go unseen."""
+    if arguments:
+        parser = _Parser(allow_abbrev=False, conflict_handler="resolve")
+        for options in PipelineOptions.__subclasses__():
+            options._add_argparse_args(parser)
+        try:
+            unknown = parser.parse_known_args(arguments)[1]
+        except argparse.ArgumentError as error:
+            raise UsageError(str(error)) from None
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            near = difflib.get_close_matches(flag, [*every_flag(), *parser._option_string_actions], 1)
+            hint = f" (did you mean {near[0]}?)" if near and near[0] != flag else ""
+            raise UsageError(f"neither this command nor Beam knows {flag}{hint}")
+    return PipelineOptions(arguments)

@@ -1,0 +1,96 @@
+"""The `evenshard` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from evenshard.core import declare
+from evenshard.core.errors import EvenshardError, UsageError
+from evenshard.core.options import Build
+from evenshard.core.version import VERSION
+from evenshard.flags import SOURCES, add_flags, given
+from evenshard.progress import printable
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "evenshard",
+        description="Checked, balanced, indexed TFRecord shards, with statistics.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"evenshard {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, help: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=help, description=help, epilog=epilog, allow_abbrev=False)
+
+    for source in SOURCES:
+        sub = command(
+            source.kind,
+            (source.__doc__ or "").splitlines()[0],
+            "Beam's own flags, such as --runner, pass through.",
+        )
+        add_flags(sub.add_argument_group("what to read"), source)
+        group = sub.add_argument_group("what to write")
+        group.add_argument("--output", required=True, metavar="FOLDER", help="local, gs:// or s3://")
+        add_flags(group, Build)
+
+    sub = command("inspect", "Show a dataset, or another tool's TFRecords.")
+    sub.add_argument("path", nargs="+", metavar="PATH", help="a dataset, or TFRecord files")
+    sub.add_argument("--split", help="the split to take records from (default: the first)")
+    sub.add_argument(
+        "--records", type=declare.whole(0, 10_000), default=3, metavar="N", help="how many to show"
+    )
+    sub.add_argument("--json", action="store_true", help="print JSON")
+    sub.add_argument("--save", metavar="FOLDER", help="save those records' images here, with boxes drawn")
+    command("verify", "Check every checksum, count and index of a dataset.").add_argument(
+        "path", metavar="DATASET"
+    )
+    command("index", "Index a tar, for evenshard.open_tar.").add_argument("path", metavar="TAR")
+    return parser
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+    """Gives the exit status."""
+    arguments, rest = make_parser().parse_known_args(argv)
+    try:
+        source = next((each for each in SOURCES if each.kind == arguments.command), None)
+        if source:
+            from evenshard.api import build
+
+            build(
+                source(**given(arguments, source)),
+                arguments.output,
+                beam_args=rest,
+                **given(arguments, Build),
+            )
+        elif rest:
+            raise UsageError(f"{arguments.command} does not take {rest[0]}")
+        else:
+            from evenshard import commands
+
+            getattr(commands, arguments.command)(arguments)
+    except BrokenPipeError:
+        return 1
+    except (EvenshardError, OSError, MemoryError) as error:
+        print(f"evenshard: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
+        return getattr(error, "exit_status", 1)
+    except KeyboardInterrupt:
+        print("evenshard: stopped. The same command goes on from here.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def main() -> NoReturn:
+    status = run()
+    if "apache_beam.runners.portability.portable_runner" in sys.modules or not sys.stdout:
+        sys.exit(status)  # a job server is stopped by an exit handler
+    # Taking Beam's modules apart at exit costs a tenth of a small build.
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            status = status or 1
+    os._exit(status)

@@ -1,0 +1,109 @@
+"""--dry-run: lists the input, reads a sample of it, and says what a build would make."""
+
+import tempfile
+
+import numpy as np
+
+from evenshard.core import census, inspection, output, steps, tfrecord
+from evenshard.core.classes import number_classes, some
+from evenshard.core.errors import DataError
+from evenshard.core.inspection import Listed
+from evenshard.core.job import Job
+from evenshard.core.options import Build, SourceOptions
+from evenshard.core.plan.dealing import shard_count
+from evenshard.core.plan.splitting import apportion
+from evenshard.core.tally import merge
+from evenshard.progress import in_bytes
+from evenshard.summary import content, counted, tallied
+
+_SAMPLE = 6  # tasks
+
+
+def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[str]) -> str:
+    if beam_args:
+        from evenshard.beam_flags import pipeline_options
+
+        pipeline_options(beam_args)
+    with tempfile.TemporaryDirectory() as work:
+        job = Job.of(source, build, folder, local=True, work=work)
+        output.check(job)
+        scans = [inspection.scan(job, piece) for piece in enumerate(job.source.find(work))]
+        items = list(inspection.arrange(job, scans))
+        (listed,) = (item for item in items if isinstance(item, Listed))
+        every = [item[1] for item in items if not isinstance(item, Listed)]
+        tasks = (
+            [every[i] for i in np.unique(np.linspace(0, len(every) - 1, _SAMPLE).astype(int))]
+            if every
+            else []
+        )
+        tickets = [inspection.inspect(job, i, task) for i, task in enumerate(tasks)]
+        layout = inspection.agree(job, [ticket.tally["votes"] for ticket in tickets])
+        tickets = [
+            ticket if inspection.fits(ticket, layout) else inspection.inspect(job, i, tasks[i], layout)
+            for i, ticket in enumerate(tickets)
+        ]
+        totals = merge({"records": {}, "classes": {}}, listed.ticket.tally)
+        for ticket in tickets:
+            merge(totals, ticket.tally)
+        if layout is None or not totals["records"]:
+            raise DataError("\n  ".join(["no record could be read", *totals["shown"][:3]]))
+
+        whole, listing = len(tasks) == len(every), listed.listing
+        cost = sum(task.cost for task in every)
+        scale = cost / max(1, sum(task.cost for task in tasks))
+        found = sorted(
+            {*(listing.classes or ()), *(name for each in totals["classes"].values() for name in each)}
+        )
+        final, numbers = number_classes(found, listing.class_numbers, build, layout)
+        position = {name: i for i, name in enumerate(numbers)}
+        zeros = np.zeros(len(tasks), np.int64)
+        sample = census.Census(
+            layout,
+            {},
+            numbers,
+            {name: position[final[name]] for name in found},
+            np.arange(len(numbers)) + 1,
+            zeros,
+            zeros,
+            1,
+            totals,
+            "",
+        )
+        sizes = (
+            np.concatenate(
+                [
+                    job.source.encode(steps.load_refs(sample, ticket).table, ticket.cargo(), layout).lengths
+                    for ticket in tickets
+                    if ticket.tally["records"]
+                ]
+            )
+            + tfrecord.FRAMING
+        )
+
+    records = {split: round(count * scale) for split, count in totals["records"].items()}
+    records = listing.records if listing.records and not whole else records
+    splits, size = census.expected_splits(build, records), sizes.sum() * scale
+    total, about = sum(records.values()), "" if whole else "about "
+    lines = [
+        f"dry run: {in_bytes(cost)} of input would make {about}{counted(total, 'record')}, {about}{in_bytes(size)}"
+    ]
+    lines += listing.understood
+    for name, count in zip(splits, apportion(total, np.array(list(splits.values()))).tolist(), strict=True):
+        shards = shard_count(count, int(size * count / total), build.shards)
+        lines.append(f"{name}: {about}{counted(count, 'record')} in {counted(shards, 'shard')}")
+    if numbers:
+        least = "" if whole or listing.classes or listing.class_numbers else "at least "
+        lines.append(f"{least}{counted(len(numbers), 'class', 'classes')}: {some(numbers, 20)}")
+    lines.append(content(layout.features, layout.image))
+    lines += [
+        f"{title}: {tallied(totals[key])}"
+        for title, key in (("repaired", "repairs"), ("not data", "skipped"))
+        if totals[key]
+    ]
+    if rejected := totals["kinds"].get("rejected", 0) + totals["kinds"].get("unlabelled", 0):
+        lines += [f"rejected: {rejected:,}, such as", *(f"  {line}" for line in totals["shown"][:3])]
+    if not whole:
+        lines.append(
+            f"{1 / scale:.1%} of the input was read for this, and repairs and rejects are of that part"
+        )
+    return "\n  ".join(lines)

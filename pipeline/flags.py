@@ -1,0 +1,61 @@
+"""Command-line flags, made from the options' declarations."""
+
+import argparse
+import dataclasses
+from typing import Any
+
+from evenshard.core import declare
+from evenshard.core.arrays.options import Arrays
+from evenshard.core.errors import UsageError
+from evenshard.core.images.options import Images
+from evenshard.core.options import Build, SourceOptions
+from evenshard.core.records.options import Records
+from evenshard.core.tables.options import Table
+
+SOURCES: tuple[type[SourceOptions], ...] = (Images, Table, Arrays, Records)
+_LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
+
+
+def spellings(name: str, default: Any, flag: declare.Flag) -> dict[str, bool | None]:
+    """Each flag of an option, with the value that it sets where it is a switch."""
+    if flag.metavar:
+        return {declare.spelled(name): None}
+    both: dict[str, bool | None] = {declare.spelled(name): True, declare.spelled(f"no_{name}"): False}
+    return {text: value for text, value in both.items() if value is not default}
+
+
+def described(default: Any, flag: declare.Flag) -> str:
+    shown = flag.metavar and default not in (None, dataclasses.MISSING, ())
+    return flag.help + (f" (default: {default})" if shown else "")
+
+
+def every_flag() -> list[str]:
+    return [text for options in (*SOURCES, Build) for each in options.flags() for text in spellings(*each)]
+
+
+def add_flags(group: Any, options: type[declare.Options]) -> None:
+    for name, default, flag in options.flags():
+        for text, value in spellings(name, default, flag).items():
+            settings: dict[str, Any] = {"action": "store_const", "const": value}
+            if flag.metavar:
+                settings = {"metavar": flag.metavar, "required": default is dataclasses.MISSING}
+                settings |= {"nargs": "+", "action": "extend"} if flag.many else {}
+            help = described(default, flag).replace("%", "%%")
+            group.add_argument(text, dest=name, default=argparse.SUPPRESS, help=help, **settings)
+
+
+def given(arguments: argparse.Namespace, options: type[declare.Options]) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name, _, _ in options.flags() if name in arguments}
+
+
+def local_choices(beam_args: list[str]) -> tuple[bool, int | None]:
+    """Whether the run is local, and on how many cores. Known before Beam is imported."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--runner", default="DirectRunner")
+    parser.add_argument("--direct_num_workers", type=declare.whole(0, 1024), default=0)
+    try:
+        found = parser.parse_known_args(beam_args)[0]
+    except argparse.ArgumentError as error:
+        raise UsageError(str(error)) from None
+    runner = found.runner.rpartition(".")[2].lower().removesuffix("runner")
+    return runner in _LOCAL_RUNNERS, found.direct_num_workers or None

@@ -1,0 +1,106 @@
+"""Sets up Beam and runs the graph."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
+
+from evenshard.beam_flags import pipeline_options
+from evenshard.core import output, storage
+from evenshard.core.errors import DataError, EvenshardError, UsageError
+from evenshard.core.job import Job
+from evenshard.core.options import Build, SourceOptions
+from evenshard.core.workers import Workers
+from evenshard.progress import Progress
+from evenshard.transforms import LocalRunner, RunJob
+
+
+def run(
+    source: SourceOptions,
+    build: Build,
+    folder: str,
+    beam_args: list[str],
+    workers: Workers | None,
+    progress: Progress,
+) -> bool:
+    """Locally, if there are `workers`. False where the job was only described, as for a template."""
+    options = pipeline_options(beam_args)
+    described = options.view_as(GoogleCloudOptions).template_location or options.get_all_options().get(
+        "dry_run"
+    )
+    if described and not workers:
+        _on_cluster(Job.of(source, build, folder, local=False), options, wait=False)
+        return False
+    with _holding(folder):
+        job = Job.of(source, build, folder, local=workers is not None)
+        try:
+            output.check(job)
+            storage.delete_tree(storage.join(job.work, "parcels"))
+            if workers:
+                pipeline = beam.Pipeline(LocalRunner(workers, progress.advance), options)
+                pipeline | "evenshard" >> RunJob(job)
+                pipeline.runner.run_pipeline(pipeline, options)
+            else:
+                _on_cluster(job, options, wait=True)
+        except BaseException:
+            if workers:
+                workers.stop()
+                with contextlib.suppress(OSError):
+                    output.tidy(job)
+            raise
+    return True
+
+
+@contextlib.contextmanager
+def _holding(folder: str) -> Iterator[None]:
+    """Locks the output. A folder made here goes again if nothing was left in it."""
+    before = storage.stat(folder)
+    if before and not before.is_folder:
+        raise DataError(f"{folder} is a file: --output names a folder")
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(storage.lock(folder))
+        except BlockingIOError:
+            raise DataError(f"another build is writing to {folder}: wait for it, or stop it") from None
+        try:
+            yield
+        finally:
+            if before is None:
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+
+def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
+    from evenshard import cluster
+
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            cluster.prepare(options, scratch)
+            pipeline = beam.Pipeline(options=options)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        pipeline | "evenshard" >> RunJob(job)
+        try:
+            result = pipeline.run()
+            if wait:
+                try:
+                    result.wait_until_finish()
+                except KeyboardInterrupt:
+                    result.cancel()
+                    raise
+        except EvenshardError:
+            raise
+        except Exception as error:
+            # A worker's error arrives as the text of its traceback.
+            ours = re.findall(
+                r"evenshard\.core\.errors\.(\w+): (.*?)(?: \[while running|\n\n|\Z)", str(error), re.DOTALL
+            )
+            if ours:
+                raise (UsageError if ours[-1][0] == "UsageError" else DataError)(
+                    ours[-1][1].strip()
+                ) from None
+            raise DataError(f"the job failed: {error}") from error

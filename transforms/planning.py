@@ -1,0 +1,85 @@
+"""split, statistics and place"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+
+from evenshard.core import publish, steps
+from evenshard.core.inspection import Ticket
+from evenshard.core.tally import merge
+from evenshard.transforms.running import Every, JoinToBatches, One, Step, each, once
+
+
+class Placed(NamedTuple):
+    batches: beam.PCollection  # (Ticket, parcels of PLACE)
+    plan: beam.PCollection  # one (Shape, starts)
+    counts: beam.PCollection  # a Count for each bucket
+
+
+class Split(Step):
+    """From tickets and the census: an Assigned for each batch."""
+
+    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+        tickets, job, census = inputs[0], self.job, One(inputs[1])
+        if not job.build.split:
+            return each(tickets | beam.Map(_with_no_choices), steps.assign, job, census)
+        links = []
+        if job.build.group_by and job.source.keeps_duplicates_together:
+            copies = (
+                each(tickets, steps.offer_copies, job, census, many=True) | "ByContent" >> beam.GroupByKey()
+            )
+            links = [
+                One(once(tickets.pipeline, steps.join_links, job, Every(each(copies, steps.find_links, job))))
+            ]
+        buckets = each(tickets, steps.offer, job, census, *links, many=True) | "ByUnit" >> beam.GroupByKey()
+        choices = each(
+            buckets, steps.choose, job, census, Every(buckets | beam.Map(steps.bucket_size)), many=True
+        )
+        return each(choices | JoinToBatches(tickets), steps.assign, job, census)
+
+
+def _with_no_choices(ticket: Ticket) -> tuple[Ticket, list[Any]]:
+    return ticket, []
+
+
+class Measure(Step):
+    """From Assigned batches and the census: the statistics of all splits, as one element."""
+
+    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+        batches, census = inputs[0], One(inputs[1])
+        measured = (
+            each(batches, steps.measure, self.job, census) | beam.CombineGlobally(_Merge()).without_defaults()
+        )
+        return each(measured, publish.describe, self.job, census)
+
+
+class _Merge(beam.CombineFn):
+    def create_accumulator(self) -> dict[str, Any]:
+        return {}
+
+    def add_input(self, total: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+        return merge(total, more)
+
+    def merge_accumulators(self, totals: Iterable[dict[str, Any]]) -> dict[str, Any]:
+        return self.add_inputs({}, totals)
+
+    def extract_output(self, total: dict[str, Any]) -> dict[str, Any]:
+        return total
+
+
+class Place(Step):
+    """From Assigned batches and the census: a shard and a position for each record."""
+
+    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> Placed:
+        batches, job, census = inputs[0], self.job, One(inputs[1])
+        buckets = each(batches, steps.weigh, job, census, many=True) | "ByContent" >> beam.GroupByKey()
+        counts = each(buckets, steps.count, job, census)
+        plan = once(batches.pipeline, steps.shape, job, Every(counts), census)
+        parts = each(buckets, steps.route, job, census, One(plan), many=True) | "ByPart" >> beam.GroupByKey()
+        places = each(parts, steps.place, job, census, One(plan), many=True)
+        return Placed(places | JoinToBatches(batches | beam.Map(_ticket)), plan, counts)
+
+
+def _ticket(batch: steps.Assigned) -> Ticket:
+    return batch.ticket
