@@ -57,9 +57,9 @@ class Cells:
         return bounds[cells * 2 + 1] - bounds[cells * 2]
 
 
-def count_lines(text: bytes) -> int:
-    """The line ends in `text`: LF, CRLF or CR."""
-    data = np.frombuffer(text, np.uint8)
+def count_lines(text: bytes, size: int = -1) -> int:
+    """The line ends in `text`, or in its first `size` bytes: LF, CRLF or CR."""
+    data = np.frombuffer(text, np.uint8, size)
     count = np.count_nonzero(data == _LF)
     if b"\r" in text:
         returns = np.flatnonzero(data == _CR)

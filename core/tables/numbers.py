@@ -34,7 +34,7 @@ class Numbers:
     words: np.ndarray | None = None  # rows × columns, where there are any
     exact: np.ndarray | None = None  # int64, rows × columns, where some integer is LONG
 
-    def integers(self, column: int | list[int]) -> np.ndarray:
+    def integers(self, column: int | slice | list[int]) -> np.ndarray:
         """0 where missing."""
         if self.exact is not None:
             return self.exact[:, column]

@@ -45,7 +45,7 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     if not dialect.names:
         raise DataError(f"{where} is empty, or its first row is over {_HEAD // 1024} KB")
     rows = TextRows(data[dialect.start :], dialect, where, dialect.line)
-    rejects = [Reject(f"{where}:{row}", reason) for row, reason in rows.misfits]
+    rejects = [Reject(place, f"{place}: {why}") for place, why in rows.misfits]
     return Sheet(
         pa.table({name: rows.column(name) for name in dialect.names}), rows.lines, dialect.header, rejects
     )

@@ -62,7 +62,9 @@ def elements(column: columns.Column, feature: Feature) -> np.ndarray:
     array = columns.whole(column)
     if pa.types.is_nested(array.type):
         array = array.flatten()
-    elif array.null_count:
+    if pa.types.is_nested(array.type):  # complex numbers, as pairs
+        return array.flatten().to_numpy().view(feature.dtype)
+    if array.null_count:
         array = array.drop_null()
     if pa.types.is_primitive(array.type):
         return array.to_numpy(zero_copy_only=False)
@@ -75,7 +77,7 @@ def measure_columns(table: pa.Table, features: Sequence[Feature], sampled: np.nd
     features = [feature for feature in features if feature.name in by_name]
     found: dict[str, Any] = {"records": len(table), "sampled": int(sampled.sum()), "numbers": {}, "texts": {}}
     found["absent"] = {feature.name: by_name[feature.name].null_count for feature in features}
-    found["long"] = {}
+    found["long"], found["lengths"] = {}, {}
     if scalars := _scalars(features):
         matrix = np.full((len(table), len(scalars)), np.nan, order="F")
         for i, feature in enumerate(scalars):
@@ -86,14 +88,16 @@ def measure_columns(table: pa.Table, features: Sequence[Feature], sampled: np.nd
             if values.dtype.kind in "iu" and values.itemsize == 8 and len(values):
                 # Beyond 2**53, the matrix has lost their last digits.
                 found["long"][feature.name] = _Extremes(values.min(), values.max())
-        found["numbers"][_SCALARS] = _measure(matrix, _thinned(matrix, sampled))
+        found["numbers"][_SCALARS] = measure_matrix(matrix) | {"sample": [_thinned(matrix, sampled)]}
     for feature in features:
         column = columns.whole(by_name[feature.name])
+        if feature.shape and not feature.columns and column.null_count < len(column):
+            found["lengths"][feature.name] = _lengths(column, feature)
         if _is_text(feature):
             found["texts"][feature.name] = _measure_texts(column, feature, sampled)
         elif feature.columns and not column.null_count:
             matrix = elements(column, feature).reshape(len(column), len(feature.columns))
-            found["numbers"][feature.name] = _measure(matrix, _thinned(matrix, sampled))
+            found["numbers"][feature.name] = measure_matrix(matrix) | {"sample": [_thinned(matrix, sampled)]}
         elif feature.shape or "complex" in feature.dtype:
             values, some = (
                 elements(c, feature) for c in (column, column if sampled.all() else column.filter(sampled))
@@ -102,8 +106,17 @@ def measure_columns(table: pa.Table, features: Sequence[Feature], sampled: np.nd
                 some = some[np.random.default_rng(0).integers(len(some), size=most)]
             if "complex" in feature.dtype:
                 values, some = np.abs(values), np.abs(some)
-            found["numbers"][feature.name] = _measure(values[:, None], some[:, None])
+            found["numbers"][feature.name] = measure_matrix(values[:, None]) | {"sample": [some[:, None]]}
     return found
+
+
+def _lengths(column: pa.Array, feature: Feature) -> _Extremes:
+    """The fewest and the most elements in a record."""
+    if pa.types.is_nested(column.type):
+        lengths = column.value_lengths().drop_null().to_numpy()
+    else:
+        lengths = pc.binary_length(column).drop_null().to_numpy() // np.dtype(feature.dtype).itemsize
+    return _Extremes(lengths.min(), lengths.max())
 
 
 def _thinned(matrix: np.ndarray, sampled: np.ndarray) -> np.ndarray:
@@ -111,7 +124,7 @@ def _thinned(matrix: np.ndarray, sampled: np.ndarray) -> np.ndarray:
     return matrix[np.flatnonzero(sampled)[::step]]
 
 
-def _measure(matrix: np.ndarray, sample: np.ndarray) -> dict[str, Any]:
+def measure_matrix(matrix: np.ndarray) -> dict[str, Any]:
     """Of each column. NaN is missing, and infinities are counted apart."""
     rows, width = matrix.shape
     step = max(_CHUNK // width, 1024 if matrix.flags.f_contiguous else 64)
@@ -142,7 +155,6 @@ def _measure(matrix: np.ndarray, sample: np.ndarray) -> dict[str, Any]:
         "zeros": zeros,
         "moments": Moments.pooled(count, mean, variance),
         "extremes": _Extremes(least.min(axis=0), most.max(axis=0)),
-        "sample": [sample],
     }
 
 
@@ -194,6 +206,8 @@ def describe_columns(
                 entries[feature.name]["missing"] += absent
             if long := measured["long"].get(feature.name):
                 entries[feature.name] |= {"min": int(long.least), "max": int(long.most)}
+        if lengths := measured["lengths"].get(feature.name):
+            entries[feature.name] |= {"absent": absent, "lengths": [int(lengths.least), int(lengths.most)]}
         described |= {name: {"dtype": feature.dtype, **entry} for name, entry in entries.items()}
         if absent or (feature.columns and any(entry["missing"] for entry in entries.values())):
             lacking.append(feature.name)

@@ -34,10 +34,9 @@ class TextRows:
         self.rows = np.flatnonzero(fits[is_row])  # the number of each sound row among all
         self.lines = found.lines[fits & is_row]
         self._firsts = found.firsts[fits & is_row].astype(np.int32)
-        misfits = zip(np.flatnonzero(~fits[is_row]), found.lines[~fits], found.counts[~fits], strict=True)
-        self.misfits = [
-            (int(row), f"{where} line {line}: {count} field{'s' * (count != 1)}, not {width}")
-            for row, line, count in misfits
+        self.misfits = [  # where, and why
+            (f"{where} line {line}", f"{count} field{'s' * (count != 1)}, not {width}")
+            for line, count in zip(found.lines[~fits].tolist(), found.counts[~fits].tolist(), strict=True)
         ]
 
     def place(self, row: int) -> str:

@@ -1,0 +1,149 @@
+"""Arrays in .npy and .npz files, read a range of rows at a time. Nothing is ever unpickled."""
+
+import dataclasses
+import io
+import math
+import shutil
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib import format as npy
+
+from evenshard.core import files, storage
+from evenshard.core.declare import Input
+from evenshard.core.errors import DataError
+from evenshard.core.files import File
+from evenshard.core.tables.options import Held
+
+MAGIC = b"\x93NUMPY"
+_CHUNK = 16 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    name: str
+    file: File  # the values alone
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    fortran: bool = False
+    field: str | None = None  # of a structured array
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def item(self) -> tuple[np.dtype, tuple[int, ...]]:
+        """The type, little-endian, and the shape of one row."""
+        dtype = self.dtype[self.field] if self.field else self.dtype
+        return dtype.base.newbyteorder("<"), self.shape[1:] + dtype.shape
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        data = self.file.read(start * self.row_bytes, (stop - start) * self.row_bytes)
+        values = np.ndarray((stop - start, *self.shape[1:]), self.dtype, data)
+        return np.ascontiguousarray(values[self.field] if self.field else values, self.item[0])
+
+    def in_row_order(self, work: str) -> "Array":
+        """A Fortran array scatters each row over the whole file, so it is turned once, under `work`."""
+        if not self.fortran or len(self.shape) < 2 or not self.file.size:
+            return self
+        path = storage.join(work, "inflated", f"{self.file.stamp()}.rows")
+        values = np.ndarray(self.shape, self.dtype, storage.load(self.file.path), self.file.offset, order="F")
+        step = 1 + _CHUNK // self.row_bytes
+        with storage.create(path) as target:
+            for start in range(0, len(values), step):
+                target.write(values[start : start + step].tobytes())
+        return dataclasses.replace(
+            self, file=dataclasses.replace(self.file, path=path, offset=0), fortran=False
+        )
+
+
+def save_held(held: Held, work: str) -> tuple[Input, ...]:
+    saved = []
+    for split, arrays in held.splits.items():
+        saved.append(Input(storage.join(work, "held", f"{split or 'arrays'}.npz"), split))
+        with storage.create(saved[-1].path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, values in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, _plain(str(name), values), allow_pickle=False)
+    return tuple(saved)
+
+
+def _plain(name: str, values: object) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise DataError(f'array "{name}" has masked values: fill them first, as with .filled(np.nan)')
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise DataError(
+            f'the rows of "{name}" differ in shape: pad them, or use a table with a list column'
+        ) from None
+    if array.dtype.kind in "OT" and all(isinstance(value, str) for value in array.flat):
+        array = np.array(array.tolist(), str)
+    if array.dtype.hasobject:
+        raise DataError(f'array "{name}" holds Python objects: give numbers or text of one shape')
+    return array
+
+
+def arrays_in(file: File, work: str) -> Iterator[Array]:
+    """The array of a .npy file, named after it, or those of a .npz. A structured one gives each field."""
+    if file.read(0, 2) == b"PK":
+        found = [_header(member, f"{file.name}: {member.name}") for member in _members(file, work)]
+    else:
+        found = [_header(dataclasses.replace(file, name=file.name.rpartition("/")[2]), file.name)]
+    for array in found:
+        for field in array.dtype.names or [None]:
+            name = array.name if field is None else field if len(found) == 1 else f"{array.name}.{field}"
+            yield dataclasses.replace(array, name=name, field=field)
+
+
+def _members(file: File, work: str) -> Iterator[File]:
+    try:
+        with file.open() as handle, zipfile.ZipFile(handle) as archive:
+            for info in archive.infolist():
+                if info.is_dir() or files.is_clutter(info.filename):
+                    continue
+                if info.file_size > (1 << 30) + files.MAX_INFLATION * file.size:
+                    raise DataError(f"{file.name} inflates to over {files.MAX_INFLATION:,} times its size")
+                member = File(info.filename, file.path, 0, info.file_size, file.changed)
+                with archive.open(info) as source:
+                    if info.compress_type == zipfile.ZIP_STORED:
+                        while source.read(1 << 20):  # to the end, where its checksum is checked
+                            pass
+                        lengths = struct.unpack("<HH", file.read(info.header_offset + 26, 4))
+                        yield dataclasses.replace(
+                            member, offset=file.offset + info.header_offset + 30 + sum(lengths)
+                        )
+                        continue
+                    path = storage.join(work, "inflated", member.stamp())
+                    with storage.create(path) as target:
+                        shutil.copyfileobj(source, target, 1 << 20)
+                yield dataclasses.replace(member, path=path)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise DataError(f"{file.name} is cut short or damaged ({error}): copy it again") from None
+
+
+def _header(file: File, where: str) -> Array:
+    start = io.BytesIO(file.read(0, 1 << 17))
+    if not start.getvalue().startswith(MAGIC):
+        raise DataError(f"{where} is not a .npy or .npz file: save it with numpy.save or numpy.savez")
+    try:
+        version = npy.read_magic(start)
+        shape, fortran, dtype = (
+            npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+        )(start)
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
+        raise DataError(f"{where} has a damaged header ({str(error)[:100]}): copy it again") from None
+    size = 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
+    if min(shape, default=0) < 0 or start.tell() + size > file.size:
+        raise DataError(f"{where} is cut short: shape {shape} needs {size:,} bytes: copy it again")
+    name = file.name[:-4] if file.name.lower().endswith(".npy") else file.name
+    return Array(
+        name, dataclasses.replace(file, offset=file.offset + start.tell(), size=size), dtype, shape, fortran
+    )

@@ -1,0 +1,209 @@
+"""What tables and arrays share: labels, names, groups and hashes of rows, their encoding and statistics."""
+
+import dataclasses
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core import columns, example, hashing
+from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
+from evenshard.core.model import Batch, Notes, Reject
+from evenshard.core.patterns import NamePattern
+from evenshard.core.rope import Rope
+from evenshard.core.tables import numbers, statistics
+from evenshard.core.tables.selection import listed
+
+
+def layout_with(features: list[Feature], label: str | None, classes: bool, several: bool = False) -> Layout:
+    """Adds the keys that evenshard writes itself."""
+    added, target = [Feature(NAME_KEY, "string", "bytes")], label
+    own = next((feature for feature in features if feature.name == label), None)
+    if classes and own and (own.storage != "int64" or own.dtype == "bool" or own.shape not in ((), (None,))):
+        shape = (None,) if several else ()
+        added, target = [Feature(LABEL_KEY, "int64", "int64", shape), *added], LABEL_KEY
+    integers = classes and own is not None and own.dtype not in ("string", "bytes")
+    return Layout((*features, *added), target, label, integers)
+
+
+def nulls(feature: Feature, rows: int) -> pa.Array:
+    """The label column of a split that has none."""
+    kind = {"int64": pa.int64(), "float": pa.float32()}.get(feature.storage, pa.large_binary())
+    return pa.nulls(rows, pa.list_(kind) if feature.shape and feature.storage != "raw" else kind)
+
+
+def has_classes(layout: Layout) -> bool:
+    return layout.integer_labels or layout.label == LABEL_KEY
+
+
+def summary(layout: Layout) -> list[str]:
+    """Lines for --dry-run."""
+    kinds = defaultdict(list)
+    for feature in layout.features:
+        if feature.name not in (NAME_KEY, LABEL_KEY):
+            shape = "".join(f"[{size or ''}]" for size in feature.shape)
+            kinds[feature.dtype + shape].append(feature.name)
+    lines = [f"{kind}: {listed(names)}" for kind, names in kinds.items()]
+    role = "classes" if has_classes(layout) else "a regression target"
+    return lines + ([f'label "{layout.label_column}": {role}'] if layout.label else [])
+
+
+def class_names(values: pa.Array) -> pa.Array:
+    """Each label as text, and null where it is missing. A list gives several classes."""
+    if pa.types.is_nested(values.type):
+        items, lengths = columns.unlist(values)
+        names = class_names(items)
+        present = columns.offsets_of(numbers.mask(names.is_valid()))[columns.offsets_of(lengths)]
+        return pa.ListArray.from_arrays(present, names.drop_null(), mask=pa.array(np.diff(present) == 0))
+    coded = values.dictionary_encode()
+    texts = [
+        unicodedata.normalize("NFC", text).strip() for text in coded.dictionary.cast(pa.string()).to_pylist()
+    ]
+    return pa.array([None if text in numbers.NO_LABEL else text for text in texts], pa.string()).take(
+        coded.indices
+    )
+
+
+def row_hashes(stored: Iterable[pa.Array], rows: int) -> np.ndarray:
+    total = np.zeros(rows, np.uint64)
+    for column in stored:
+        total = hashing.mix(total + _hashes(column))
+    return total
+
+
+def _hashes(column: pa.Array) -> np.ndarray:
+    if pa.types.is_nested(column.type):
+        items, lengths = columns.unlist(column)
+        values = items.to_numpy(zero_copy_only=False) if pa.types.is_primitive(items.type) else _hashes(items)
+        return _hash_spans(values.view(np.uint8), columns.offsets_of(lengths) * values.itemsize)
+    if pa.types.is_primitive(column.type):
+        filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
+        values = filled.to_numpy(zero_copy_only=False)
+        bits = values.view(f"u{values.itemsize}").astype(np.uint64)
+    elif len(pc.unique(column[:200])) < 100:
+        coded = column.dictionary_encode(null_encoding="encode")
+        bits = hashing.hash_texts(coded.dictionary)[coded.indices.to_numpy()]
+    else:
+        bits = hashing.hash_texts(column)
+    if column.null_count:
+        bits[numbers.mask(column.is_null())] = 0x9E3779B97F4A7C15
+    return bits
+
+
+def _hash_spans(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    view: Any = data.data
+    return hashing.hash_bytes(
+        view[a:b] for a, b in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True)
+    )
+
+
+@dataclasses.dataclass
+class Rows:
+    """One task's rows, before those that cannot be used are taken out."""
+
+    where: str  # the file's name
+    split: str | None
+    numbers: np.ndarray  # of the rows in `cargo`, within the task
+    place: Callable[[int], str]  # where a row of `cargo` is in its file
+    cargo: dict[str, pa.Array]
+    classes: pa.Array | None  # from `class_names`
+    names: pa.Array | None
+    groups: pa.Array | None
+    unlabelled: np.ndarray | None  # a mask; None where no label is asked for
+    faults: dict[int, str] = dataclasses.field(default_factory=dict)  # by place in `cargo`
+
+
+class RowSource:
+    keeps_duplicates_together = False
+
+    def __init__(self, group_by: str | None, held: bool) -> None:
+        self.held = held
+        self.group_pattern = NamePattern(group_by, "group") if group_by and "{" in group_by else None
+        self.group_column = None if self.group_pattern else group_by
+
+    def batch(self, rows: Rows, layout: Layout, votes: dict[str, int], notes: Notes, total: int) -> Batch:
+        count, label, place = len(rows.numbers), layout.label_column, rows.place
+        kept = np.ones(count, bool)
+        problems: list[tuple[Iterable[int], Any, Any]] = [(rows.faults, rows.faults.get, "rejected")]
+        if rows.names is not None:
+            nameless = np.flatnonzero(numbers.is_missing(rows.names, ("",))).tolist()
+            problems.append((nameless, lambda _: "no value in --name-column", "rejected"))
+        if rows.unlabelled is not None:
+            problems.append((np.flatnonzero(rows.unlabelled).tolist(), lambda _: "no label", "unlabelled"))
+        for places, reason, kind in problems:
+            for i in filter(kept.__getitem__, places):
+                kept[i] = False
+                name = rows.names is not None and rows.names[i].as_py()
+                notes.rejects.append(Reject(name or place(i), f"{place(i)}: {reason(i)}", rows.split, kind))
+
+        refs: dict[str, Any] = {"row": rows.numbers.astype(np.int64)}
+        refs["hash"] = row_hashes((column for key, column in rows.cargo.items() if key != label), count)
+        if rows.split is not None:
+            refs["split"] = pa.repeat(rows.split, count)
+        if rows.classes is not None:
+            single = not pa.types.is_nested(rows.classes.type)
+            refs["classes"] = (
+                columns.lists(rows.classes, np.ones(count, np.int64)) if single else rows.classes
+            )
+        if rows.names is not None:
+            refs["name"] = rows.names.cast(pa.large_string())
+        if rows.groups is not None:
+            refs["group"] = pc.if_else(numbers.is_missing(rows.groups, ("",)), None, rows.groups).cast(
+                pa.string()
+            )
+        elif self.group_pattern and rows.names is not None:
+            refs["group"] = pa.array(
+                map(self.group_pattern.value, rows.names.fill_null("").to_pylist()), pa.string()
+            )
+        elif self.group_pattern:
+            refs["group"] = pa.repeat(pa.scalar(self.group_pattern.value(rows.where), pa.string()), count)
+        tables = [pa.table(refs), pa.table(rows.cargo)]
+        if not kept.all():
+            tables = [table.filter(kept) for table in tables]
+        return Batch(tables[0], tables[1], layout, votes, notes, total)
+
+    def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
+        table = completed(refs, cargo, layout)
+        return example.examples(example.feature(f.name, as_stored(table[f.name], f)) for f in layout.features)
+
+    def measure(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout, sampled: Any) -> dict[str, Any]:
+        features = [feature for feature in layout.features if feature.name not in (NAME_KEY, LABEL_KEY)]
+        table = completed(refs, cargo, layout)
+        return statistics.measure_columns(pa.table(table), features, sampled)
+
+    def describe(self, measured: dict[str, Any], layout: Layout) -> tuple[dict[str, Any], dict[str, Any]]:
+        described, missing = statistics.describe_columns(measured, layout.features)
+        if layout.label == LABEL_KEY and layout.label_column in missing:
+            missing.append(LABEL_KEY)
+        return {"columns": described}, {"missing": missing}
+
+
+def completed(refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> dict[str, columns.Column]:
+    """The cargo, with the names, and the classes as the build has renamed and numbered them."""
+    assert cargo is not None
+    table = dict(zip(cargo.column_names, cargo.columns, strict=True)) | {NAME_KEY: refs["name"]}
+    for feature in layout.features if has_classes(layout) else ():
+        is_name = feature.name == layout.label_column and feature.dtype in ("string", "bytes")
+        if is_name or feature.name == layout.label:
+            kind = pa.string() if is_name else pa.int64()
+            key = "classes" if is_name else "numbers"
+            found = (
+                columns.whole(refs[key]) if key in refs.column_names else pa.nulls(len(refs), pa.list_(kind))
+            )
+            items, lengths = columns.unlist(found)
+            if feature.shape == (None,):
+                table[feature.name] = found
+            elif lengths.all():
+                table[feature.name] = items
+            else:
+                table[feature.name] = items.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+    return table
+
+
+def as_stored(column: columns.Column, feature: Feature) -> columns.Column:
+    """A table's float32 is kept wide until it is stored, so that its statistics are the file's."""
+    return column.cast(pa.float32()) if feature.dtype == "float32" and column.type == pa.float64() else column

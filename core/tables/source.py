@@ -1,0 +1,190 @@
+"""Tables as a Source."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from evenshard.core import archives, files
+from evenshard.core.errors import DataError
+from evenshard.core.files import File
+from evenshard.core.layout import Feature, Layout
+from evenshard.core.model import Batch, Listing, Notes, Reject, Task
+from evenshard.core.tables import inputs, typed
+from evenshard.core.tables.convert import Converter
+from evenshard.core.tables.inputs import PACKED, Piece
+from evenshard.core.tables.numbers import mask
+from evenshard.core.tables.options import Table
+from evenshard.core.tables.row_source import Rows, RowSource, class_names, has_classes, summary
+from evenshard.core.tables.schema import Schema, choose
+from evenshard.core.tables.selection import check_present, listed
+from evenshard.core.tables.text_file import TextBlock, scan_text
+
+_SUFFIX = re.compile(
+    rf"\.(csv|tsv|tab|txt|dat|data|train|test|parquet|pq|arrow|feather|zip|tar|tgz){PACKED}", re.I
+)
+_OTHER_FORMAT = re.compile(rf"\.(xlsx?|xlsm|ods|jsonl?|ndjson|npy|npz|pkl|pickle|h5|sqlite|db){PACKED}", re.I)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scan:
+    name: str
+    path: str
+    split: str | None
+    names: tuple[str, ...]
+    header: bool
+    native: dict[str, Feature]
+    seen: dict[str, int]
+    blocks: list[TextBlock] | list[typed.TypedBlock]
+    understood: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Work:
+    block: TextBlock | typed.TypedBlock
+    where: str
+    split: str | None
+    labelled: bool
+    schema: bytes  # as JSON, which is also how it reaches `agree`
+
+
+class TableSource(RowSource):
+    kind = "table"
+
+    def __init__(self, options: Table, group_by: str | None = None, held: bool = False) -> None:
+        super().__init__(group_by, held)
+        self.options = options
+
+    def find(self, work: str) -> list[Piece]:
+        return inputs.find_pieces(self.options.input, _SUFFIX)
+
+    def scan(self, piece: Piece, work: str) -> tuple[list[_Scan], Notes]:
+        notes = Notes()
+        if not piece.is_data:
+            notes.skipped["files that are not tables"] += 1
+            return [], notes
+        if _OTHER_FORMAT.search(piece.file.name):
+            raise DataError(f"{piece.file.name} is not CSV or Parquet: save it as one of those")
+        found = [files.inflated(piece.file, work)]
+        if archives.is_archive(found[0]):
+            entries = archives.members(found[0], work, notes)
+            is_data = inputs.data_among(entries["name"].to_pylist(), _SUFFIX)
+            found = [
+                archives.as_file(entries.slice(i, 1), work) for i, wanted in enumerate(is_data) if wanted
+            ]
+            found = [files.inflated(file, work) for file in found]
+            if len(found) < len(entries):
+                notes.skipped["files that are not tables"] += len(entries) - len(found)
+        return [self._scan(file, piece, notes, work) for file in found], notes
+
+    def _scan(self, file: File, piece: Piece, notes: Notes, work: str) -> _Scan:
+        name = re.sub(PACKED, "", file.name, flags=re.I)
+        path = piece.file.path if file.name == piece.file.name else f"{piece.file.path}/{file.name}"
+        start = file.read(0, 6)
+        # A CSV's first column may be called PAR1.
+        if start == typed.ARROW or (
+            start.startswith(typed.PARQUET) and start[4:5] < b"\x20" and start[4:5] != b"\t"
+        ):
+            names, native, seen, parts = typed.scan_typed(file, work)
+            return _Scan(name, path, piece.split, names, True, native, seen, parts, "typed columns")
+        dialect, seen, blocks = scan_text(file, self.options, work)
+        if dialect.titles:
+            notes.skipped["lines above a header"] += dialect.titles
+        return _Scan(name, path, piece.split, dialect.names, dialect.header, {}, seen, blocks, str(dialect))
+
+    def arrange(self, scans: list[tuple[list[_Scan], Notes]], work: str) -> Iterator[Task | Listing]:
+        notes, every = Notes(), [scan for found, _ in scans for scan in found]
+        for _, more in scans:
+            notes.add(more)
+        tables = [scan for scan in every if scan.blocks]
+        if not tables:
+            raise DataError(f"{listed([scan.name for scan in every]) or 'the input'} holds no rows of data")
+        if len(tables) < len(every):
+            notes.skipped["files with no rows"] += len(every) - len(tables)
+        names = inputs.distinct_names([scan.name for scan in tables], [scan.path for scan in tables])
+        splits = inputs.named_splits([scan.name for scan in tables])
+        tables = [
+            dataclasses.replace(
+                scan, name=(scan.split or "") if self.held else name, split=scan.split or split
+            )
+            for scan, name, split in zip(tables, names, splits, strict=True)
+        ]
+        schema = self._schema(tables)
+        understood = [f"{scan.name or 'table'}: {scan.understood}" for scan in tables[:20]]
+        yield Listing(notes, understood=(*understood, *summary(schema.layout(schema.seen))))
+        encoded = msgspec.json.encode(schema)
+        for scan in tables:
+            series = None if schema.name else f"{scan.name}:" if scan.name else ""
+            labelled = schema.label in scan.names
+            for block in scan.blocks:
+                yield Task(_Work(block, scan.name, scan.split, labelled, encoded), block.size, series)
+
+    def _schema(self, tables: list[_Scan]) -> Schema:
+        # The order of the columns must not depend on the order of the files.
+        ranked = sorted(tables, key=lambda scan: (-len(scan.names), scan.split != "train", scan.name))
+        lead, seen, native = ranked[0], dict[str, int](), dict[str, Feature]()
+        for scan in ranked:
+            if scan.header != lead.header:
+                headed, bare = (scan, lead) if scan.header else (lead, scan)
+                raise DataError(
+                    f"{headed.name} seems to have a header and {bare.name} none: if both or neither has, "
+                    "pass --header or --no-header"
+                )
+            native = scan.native | native
+            for name in scan.names:
+                seen[name] = seen.get(name, 0) | scan.seen.get(name, 0)
+        schema = choose(list(seen), lead.header, self.options, self.group_column, native, seen)
+        check_present({scan.name: (scan.split, scan.names) for scan in ranked}, schema.needed, schema.label)
+        for scan in tables:
+            for name, feature in schema.native.items():
+                if feature.dtype == typed.UNSUPPORTED:
+                    raise DataError(
+                        f'column "{name}" is a map, a nested list or the like: flatten it, or --drop it'
+                    )
+                if name in scan.names and scan.native.get(name) != feature:
+                    raise DataError(
+                        f'column "{name}" has another type in {scan.name} than in the other files'
+                    )
+        return schema
+
+    def inspect(self, task: Task, layout: Layout | None) -> Batch:
+        work: _Work = task.payload
+        schema = msgspec.json.decode(work.schema, type=Schema)
+        rows = work.block.rows(work.where, [n for n in schema.needed if work.labelled or n != schema.label])
+        converter = Converter(rows, schema, work.labelled)
+        layout = layout or schema.layout(converter.seen)
+        cargo = converter.cargo(layout)
+        votes = {work.schema.decode(): 1}
+        votes |= {f"{seen} {name}": 1 for name, seen in converter.seen.items() if seen != schema.seen[name]}
+
+        notes = Notes([Reject(place, f"{place}: {why}", work.split) for place, why in rows.misfits])
+        notes.skipped.update({kind: count for kind, count in rows.skipped.items() if count})
+        for name, count in converter.numbers_as_text.items():
+            notes.repairs[f'numbers kept as text, since "{name}" holds other values too (see --types)'] = (
+                count
+            )
+        labels = cargo[layout.label_column] if work.labelled and layout.label_column else None
+        classes = class_names(labels) if labels is not None and has_classes(layout) else None
+        found = Rows(
+            work.where,
+            work.split,
+            rows.rows,
+            rows.place,
+            cargo,
+            classes,
+            rows.column(schema.name) if schema.name else None,
+            rows.column(schema.group) if schema.group else None,
+            None if labels is None else mask((labels if classes is None else classes).is_null()),
+            converter.faults,
+        )
+        return self.batch(found, layout, votes, notes, rows.total)
+
+    def agree(self, votes: dict[str, int]) -> Layout:
+        schema = msgspec.json.decode(next(key for key in votes if key.startswith("{")), type=Schema)
+        seen = dict(schema.seen)
+        for key in votes:
+            if not key.startswith("{"):
+                flags, _, name = key.partition(" ")
+                seen[name] |= int(flags)
+        return schema.layout(seen)
