@@ -73,6 +73,8 @@ def read_box_csv(name: str, data: bytes, notes: Notes) -> Marks:
             else "it has no header"
         )
         raise DataError(f"{name}: {has}; a box CSV needs a header like filename,class,xmin,ymin,xmax,ymax")
+    if not len(table):
+        raise DataError(f"{name} has a header, and no row that fits it")
     notes.rejects += sheet.rejects
     stated = [header.take(side) for side in _STATED]
     label = header.take(_CLASS) or _only_text_column(name, sheet, header)
@@ -130,6 +132,7 @@ def _only_text_column(name: str, sheet: Sheet, header: _Header) -> str:
     worded = [
         c for c in others if numbers.parse(_cells(sheet.table, c), np.zeros(1, np.int64)).words is not None
     ]
+    worded = [c for c in worded if re.search(r"(?i)class|label|categ|type|species|name", c)] or worded
     if len(worded) > 1 or (others and not worded):
         choices = ", ".join(worded or others)[:200]
         raise DataError(

@@ -97,7 +97,7 @@ def read_coco(name: str, data: bytes, notes: Notes) -> Marks | None:
                 rows[n]
             ].problem = f"{place}: its bbox is {json.dumps(bad.bbox)[:80]}, not [x, y, width, height]"
 
-    labels = [str(category.name) for category in file.categories]
+    labels = [str(category.name).strip() or _key(category.id) for category in file.categories]
     x, y, width, height = boxes[sound].T
     table = box_table(
         [

@@ -97,7 +97,7 @@ def _read_input(given: Input, work: str, notes: Notes) -> Found:
             if names := yolo.names_from_yaml(name, text_of(data)):
                 found.names.append(names)
                 used = True
-        elif start.startswith("{"):
+        elif start.startswith("{") or suffix == "json":
             marks = coco.read_coco(name, data, notes)
         elif suffix == "txt" and yolo.starts_with_box(start):
             found.texts.append((name, text_of(data)))

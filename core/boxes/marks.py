@@ -2,11 +2,15 @@
 
 import dataclasses
 import json
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
 import pyarrow as pa
+
+from evenshard.core import columns
+from evenshard.core.errors import DataError
 
 Format = Literal["Pascal VOC", "COCO", "YOLO", "box CSV"]
 BOXES = pa.schema(
@@ -48,6 +52,20 @@ class Marks:
     declared: list[tuple[str, int]] = dataclasses.field(default_factory=list)  # class names and numbers
     relative: bool = False  # coordinates run from 0 to 1
     remark: str = ""  # for --dry-run
+
+    def __post_init__(self) -> None:
+        """One spelling for a class's name, whatever spaces and accents it was typed with."""
+        codes = columns.whole(self.boxes["class"]).dictionary_encode()
+        names = pa.array(map(self._spelled, codes.dictionary.to_pylist()), pa.string())
+        self.boxes = self.boxes.set_column(2, BOXES.field(2), [names.take(codes.indices)])
+        self.declared = [(self._spelled(name), number) for name, number in self.declared]
+
+    def _spelled(self, name: str) -> str:
+        if "\ufffd" in name:
+            raise DataError(
+                f'the {self.format} class "{name[:60]}" is not UTF-8 text: save its file as UTF-8'
+            )
+        return unicodedata.normalize("NFC", " ".join(name.split()))
 
     @property
     def file_per_image(self) -> bool:

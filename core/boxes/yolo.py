@@ -44,7 +44,9 @@ def names_from_yaml(file: str, text: str) -> Names | None:
         if not isinstance(names, list | dict):
             return None
         by_number = dict(enumerate(names)) if isinstance(names, list) else {int(n): names[n] for n in names}
-        if not all(isinstance(name, str) and name and 0 <= n < _MAX_CLASS for n, name in by_number.items()):
+        if not all(
+            isinstance(name, str) and name.encode() and 0 <= n < _MAX_CLASS for n, name in by_number.items()
+        ):
             raise ValueError("give `names` as a list, or as a map from numbers to names")
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise DataError(f"{file}: cannot read the class names: {' '.join(str(error).split())}") from None
