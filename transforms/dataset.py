@@ -29,7 +29,7 @@ class RunJob(Step):
             from evenshard.transforms.preprocess import Preprocess
 
             step = Preprocess(job)
-            batches, census = (batches, census) | step
+            batches, census, statistics = (batches, census, statistics) | step
             job = step.job
         placed, plan, counts = (batches, census) | Place(job)
         shards = (placed, census, plan) | WriteShards(job)

@@ -1,18 +1,102 @@
 """--normalize and --preprocess, with TensorFlow Transform.
 
-Contract: `(batches, census) | Preprocess(job)` takes a PCollection of `steps.Assigned` and one `Census`, and gives
-the same pair. `steps.load_refs(census, ticket)` and `ticket.cargo()` read a batch; `inspection.save_batch` saves a
-changed one (keep the ticket's index, the rows and their order, and the saved refs' columns). The Census that comes out
-has the final `layout`, and a fresh random `stamp`, so that shards of two runs never mix. It must come out only once
-`transform/` is whole under its `staged(job)`, from where it is published. After expansion the graph goes on with
-`self.job`, so its `source` may be replaced by one that encodes the changed cargo. Statistics are of the raw values.
+TensorFlow Transform needs the schema when its graph is built, and ours is known only once the whole input has
+been read. So its analyzers run as a pipeline of their own, inside one step. The moments for --normalize are
+measured, and the saved transform is applied, on all workers. The process that builds the graph never loads
+TensorFlow.
 """
 
-from typing import Any
+import dataclasses
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
 
-from evenshard.transforms.running import Step
+import apache_beam as beam
+
+from evenshard.core import storage
+from evenshard.core.census import Census
+from evenshard.core.errors import UsageError
+from evenshard.core.job import Job
+from evenshard.core.model import Source
+from evenshard.core.preprocessing import scales
+from evenshard.core.preprocessing.outcome import Outcome, Transformed
+from evenshard.core.split_names import TRAIN
+from evenshard.core.steps import Assigned
+from evenshard.transforms.running import Every, One, Step, each, once
+
+
+class Preprocessed(NamedTuple):
+    batches: beam.PCollection  # Assigned
+    census: beam.PCollection  # one Census, with the final layout, once transform/ is whole
+    statistics: beam.PCollection  # of the raw values
 
 
 class Preprocess(Step):
-    def expand(self, inputs: Any) -> Any:
-        raise NotImplementedError
+    """Learns from train and changes every split. Afterwards, `self.job` encodes the changed batches."""
+
+    def expand(self, inputs: tuple[beam.PCollection, ...]) -> Preprocessed:
+        (batches, census, statistics), job = inputs, self.job
+        if job.build.normalize and job.build.preprocess:
+            raise UsageError("--normalize and --preprocess each give the whole transform: use one of them")
+        if job.build.normalize and job.options.get("quick"):
+            raise UsageError("--normalize needs the pixel statistics, which --quick leaves out")
+        measured = (
+            [Every(each(batches, scales.measure_train, job, One(census)))] if job.build.normalize else []
+        )
+        script = _script(job.build.preprocess) if job.build.preprocess else None
+        outcome = once(
+            batches.pipeline, analyze, job, script, One(census), One(statistics), Every(batches), *measured
+        )
+        self.job = dataclasses.replace(job, source=cast(Source, Transformed(job.source)))
+        return Preprocessed(
+            each(batches, transform, job, One(census), One(outcome)),
+            outcome | beam.Map(_census),
+            outcome | beam.Map(_statistics),
+        )
+
+
+def _script(path: str) -> tuple[str, bytes]:
+    """The user's file travels with the graph, so that workers need no copy."""
+    try:
+        code = storage.read(path)
+        compile(code, path, "exec")
+    except OSError as error:
+        raise UsageError(f"--preprocess: cannot read {path}: {error.strerror or error}") from None
+    except SyntaxError as error:
+        raise UsageError(f"--preprocess: {path} line {error.lineno}: {error.msg}") from None
+    return path, code
+
+
+def analyze(
+    job: Job,
+    script: tuple[str, bytes] | None,
+    census: Census,
+    statistics: dict[str, Any],
+    batches: Iterable[Assigned],
+    measured: Iterable[Any] = (),
+) -> Outcome:
+    if TRAIN not in statistics:
+        raise UsageError(
+            f"the transform is learned from {TRAIN}, and the splits are {', '.join(census.splits)}"
+        )
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    from evenshard.transforms import preprocess_tft
+
+    train = sorted((b for b in batches if scales.train_rows(b, census).any()), key=lambda b: b.ticket.index)
+    return preprocess_tft.analyze(job, script, census, statistics, train, scales.learned(measured))
+
+
+def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> Assigned:
+    if not outcome.inputs:
+        return batch
+    from evenshard.transforms import preprocess_tft
+
+    return preprocess_tft.transform(job, batch, census, outcome)
+
+
+def _census(outcome: Outcome) -> Census:
+    return outcome.census
+
+
+def _statistics(outcome: Outcome) -> dict[str, Any]:
+    return outcome.statistics

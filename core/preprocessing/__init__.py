@@ -1,0 +1,1 @@
+"""The side of --normalize and --preprocess that needs no TensorFlow."""

@@ -1,0 +1,111 @@
+"""Any source's records as columns, and those columns as the tensors that a preprocessing_fn is given."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.core import columns, example_parse, storage
+from evenshard.core.census import Census
+from evenshard.core.errors import DataError
+from evenshard.core.hashing import content_hash
+from evenshard.core.inspection import Ticket
+from evenshard.core.job import Job
+from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature
+from evenshard.core.rope import Rope, Stored
+from evenshard.core.steps import load_refs
+from evenshard.core.tables import row_source
+from evenshard.core.tables.numbers import mask
+from evenshard.core.tables.statistics import elements
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    feature: Feature
+    dtype: str  # of the tensor: int64, float32, float64 or string
+
+    @property
+    def dense(self) -> bool:
+        return None not in self.feature.shape
+
+    @property
+    def type(self) -> pa.DataType:
+        return pa.large_list(pa.large_binary() if self.dtype == "string" else pa.type_for_alias(self.dtype))
+
+
+def inputs(census: Census, statistics: dict[str, Any]) -> dict[str, Input]:
+    """`statistics` is by split, as `publish.describe` gives it."""
+    layout, found = census.layout, {}
+    missing = {name for _, facts, _ in statistics.values() for name in facts.get("missing", ())}
+    for feature in layout.features:
+        if feature.name in (NAME_KEY, LABEL_KEY) or "complex" in feature.dtype:
+            continue
+        dtype = "string" if feature.storage == "bytes" else "float32"
+        if feature.dtype == "float64":
+            dtype = "float64"
+        elif feature.storage != "bytes" and np.dtype(feature.dtype).kind in "iub":
+            dtype = "int64"
+            is_class = feature.name == layout.label and census.classes
+            if feature.name in missing and not is_class and None not in feature.shape:
+                # Only a float can be NaN.
+                seen = [each.get("columns", {}).get(feature.name, {}) for each, _, _ in statistics.values()]
+                largest = max(abs(column.get(end) or 0) for column in seen for end in ("min", "max"))
+                dtype = "float64" if largest > 2**24 else "float32"
+        found[feature.name] = Input(feature, dtype)
+    return found
+
+
+def load(job: Job, census: Census, ticket: Ticket, names: Collection[str]) -> dict[str, pa.Array]:
+    """These features of a batch, as its records would hold them."""
+    refs, cargo = load_refs(census, ticket).table, ticket.cargo()
+    features = [feature for feature in census.layout.features if feature.name in names]
+    if isinstance(job.source, row_source.RowSource):
+        table = row_source.completed(refs, cargo, census.layout)
+        return {f.name: columns.whole(row_source.as_stored(table[f.name], f)) for f in features}
+    pieces = job.source.encode(refs, cargo, census.layout).segments()
+    payloads = Rope.concat(Rope.of(_fetched(p) if isinstance(p, Stored) else p) for p in pieces).joined()
+    features = [Feature(f.name, "bytes", "bytes") if f.storage == "raw" else f for f in features]
+    parsed = example_parse.parse(payloads, features, lambda row: refs["name"][row].as_py())
+    return {name: columns.whole(parsed[name]) for name in parsed.column_names}
+
+
+def _fetched(stored: Stored) -> pa.Array:
+    rows = np.flatnonzero(stored.size)
+    paths = list(map(os.fsdecode, stored.path.take(rows).to_pylist()))
+    found: list[Any] = [b""] * len(stored.size)
+    contents = storage.read_ranges(paths, stored.offset[rows].tolist(), stored.size[rows].tolist())
+    for row, path, data in zip(rows.tolist(), paths, contents, strict=True):
+        if isinstance(data, OSError) or content_hash(data) != stored.hash[row]:
+            raise DataError(f"{path} changed during the build: run it again")
+        found[row] = data
+    return pa.array(found, pa.large_binary())
+
+
+def tensor_values(column: pa.Array, given: Input) -> pa.Array:
+    """A flat list for each record. In a dense tensor, a missing value is NaN, the empty text, or class -1."""
+    feature, kind = given.feature, given.type.value_type
+    if feature.storage == "bytes":
+        flat = (column.flatten() if pa.types.is_nested(column.type) else column.drop_null()).cast(kind)
+    else:
+        flat = pa.array(elements(column, feature).astype(given.dtype, copy=False))
+    if not given.dense:
+        if pa.types.is_nested(column.type):
+            lengths = columns.unlist(column)[1]
+        else:
+            lengths = pc.binary_length(column).fill_null(0).to_numpy() // np.dtype(feature.dtype).itemsize
+        return pa.LargeListArray.from_arrays(columns.offsets_of(lengths), flat)
+    size = math.prod(filter(None, feature.shape))
+    if column.null_count:
+        present = np.repeat(mask(column.is_valid()), size)
+        filler = {"string": b"", "int64": -1}.get(given.dtype, math.nan)
+        flat = flat.take(pa.array(np.cumsum(present) - 1, mask=~present)).fill_null(filler)
+    return pa.LargeListArray.from_arrays(np.arange(len(column) + 1) * size, flat)
+
+
+def record_batch(table: dict[str, pa.Array], wanted: dict[str, Input]) -> pa.RecordBatch:
+    return pa.record_batch({name: tensor_values(table[name], given) for name, given in wanted.items()})
