@@ -1,0 +1,132 @@
+"""Amazon S3, and the servers that speak its protocol."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import IO
+
+import boto3
+import botocore
+from boto3.s3.transfer import TransferConfig
+from botocore import exceptions
+from botocore.config import Config
+
+from evenshard.core.buckets import CONNECT_SECONDS, CONNECTIONS, READ_SECONDS, failure
+from evenshard.core.hashing import digest
+from evenshard.core.storage import Info
+
+ATTEMPTS = 5
+# One request for anything of a shard's size: an upload in parts leaves billed parts behind when killed.
+_TRANSFER = TransferConfig(
+    multipart_threshold=1 << 30,
+    multipart_chunksize=1 << 26,
+    use_threads=False,
+    preferred_transfer_client="classic",
+)
+_BROKEN_BODY = (
+    exceptions.IncompleteReadError,
+    exceptions.ResponseStreamingError,
+    exceptions.ReadTimeoutError,
+)
+
+
+class S3Bucket:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._remedy = "check the AWS_ variables or the profile in ~/.aws"
+        with self._asking(""):
+            session = boto3.Session()
+            config = Config(
+                max_pool_connections=CONNECTIONS,
+                connect_timeout=CONNECT_SECONDS,
+                read_timeout=READ_SECONDS,
+                retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+            )
+            if session.get_credentials() is None:  # a public bucket needs none
+                config = config.merge(Config(signature_version=botocore.UNSIGNED))
+                self._remedy = "no credentials were found: set AWS_PROFILE or run `aws configure`"
+            self._client = session.client("s3", config=config)
+
+    def _url(self, key: str) -> str:
+        return f"s3://{self._name}/{key}"
+
+    @contextlib.contextmanager
+    def _asking(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ClientError as error:
+            reason = error.response.get("Error", {}).get("Code", "")
+            raise failure(self._url(key), _status(error), reason, self._remedy) from None
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise failure(self._url(key), None, type(error).__name__, self._remedy) from None
+
+    def _info(self, key: str, size: int, etag: str) -> Info:
+        return Info(self._url(key), size, int(digest(etag.strip('"').encode())[:15], 16))
+
+    def head(self, key: str) -> Info:
+        with self._asking(key):
+            found = self._client.head_object(Bucket=self._name, Key=key)
+        return self._info(key, found["ContentLength"], found.get("ETag", ""))
+
+    def list(self, prefix: str, deep: bool, page: int = 1000) -> Iterator[Info]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._name,
+            Prefix=prefix,
+            PaginationConfig={"PageSize": page},
+            **({} if deep else {"Delimiter": "/"}),
+        )
+        with self._asking(prefix):
+            for found in pages:
+                for each in found.get("Contents", ()):
+                    yield self._info(each["Key"], each["Size"], each.get("ETag", ""))
+                for each in found.get("CommonPrefixes", ()):
+                    yield Info(self._url(each["Prefix"][:-1]), 0, 0, True)
+
+    def get(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
+        part = {} if size is None else {"Range": f"bytes={offset}-{offset + size - 1}"}
+        with self._asking(key):
+            for attempt in itertools.count(1):
+                try:
+                    body = self._client.get_object(Bucket=self._name, Key=key, **part)["Body"]
+                except exceptions.ClientError as error:
+                    if _status(error) == 416:
+                        break
+                    raise
+                try:
+                    return body.read()
+                except _BROKEN_BODY:  # the client's own retries end with the headers
+                    if attempt == ATTEMPTS:
+                        raise
+        return b""
+
+    def put(self, key: str, file: IO[bytes], size: int) -> None:
+        with self._asking(key):
+            self._client.upload_fileobj(file, self._name, key, Config=_TRANSFER)
+
+    def copy(self, key: str, target_bucket: str, target_key: str) -> None:
+        with self._asking(key):
+            self._client.copy({"Bucket": self._name, "Key": key}, target_bucket, target_key, Config=_TRANSFER)
+
+    def delete(self, key: str) -> None:
+        with self._asking(key):
+            self._client.delete_object(Bucket=self._name, Key=key)
+
+    def peek(self, key: str) -> tuple[bytes, str]:
+        with self._asking(key):
+            found = self._client.get_object(Bucket=self._name, Key=key)
+            return found["Body"].read(), found["ETag"]
+
+    def swap(self, key: str, data: bytes, version: str | None) -> bool:
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        with self._asking(key):
+            try:
+                self._client.put_object(Bucket=self._name, Key=key, Body=data, **condition)
+            except exceptions.ClientError as error:
+                if _status(error) in (409, 412) or (_status(error) == 404 and version):
+                    return False
+                raise
+        return True
+
+
+def _status(error: exceptions.ClientError) -> int | None:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
