@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
+from evenshard import cluster  # noqa: F401  (it declares some of Flink's flags)
 from evenshard.core.errors import UsageError
 from evenshard.flags import every_flag
 
