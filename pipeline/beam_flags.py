@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
-from evenshard import cluster  # noqa: F401  (it declares some of Flink's flags)
 from evenshard.core.errors import UsageError
 from evenshard.flags import every_flag
 
@@ -19,6 +18,8 @@ class _Parser(_BeamArgumentParser):
 def pipeline_options(arguments: list[str]) -> PipelineOptions:
     """Beam would pass over a flag that it does not know, and a mistyped option would go unseen."""
     if arguments:
+        from evenshard import cluster  # noqa: F401  (it declares some of Flink's flags)
+
         parser = _Parser(allow_abbrev=False, conflict_handler="resolve")
         for options in PipelineOptions.__subclasses__():
             options._add_argparse_args(parser)
