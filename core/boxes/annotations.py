@@ -27,15 +27,16 @@ class Annotations:
 
 
 def read_annotations(
-    inputs: tuple[Input, ...], images: pa.Table, work: str, look_beside: bool = True
+    inputs: tuple[Input, ...], images: pa.Table, work: str, look_beside: bool = True, chosen: bool = False
 ) -> Annotations:
     """`images` has `name`, `full` (the whole path under the input) and `split` (ready-made, or null).
 
     With `look_beside`, images in no split follow the VOC lists that lie beside an `Annotations` folder.
+    Where the images were `chosen` by a list, the annotations of others are counted, and not rejected.
     """
     notes = Notes()
     found = gather(inputs, work, notes)
-    join = _Join(images, notes)
+    join = _Join(images, notes, chosen)
     every = [(each, marks) for each in found for marks in each.marks]
     seeming = [_seeming_splits(each.given, marks) for each, marks in every]
     # A lone `test.csv` does not make all images test images.
@@ -80,8 +81,8 @@ def _seeming_splits(given: Input, marks: Marks) -> list[str | None]:
 class _Join:
     """What is known of each image, as annotations are added."""
 
-    def __init__(self, images: pa.Table, notes: Notes) -> None:
-        self.notes, self.finder = notes, Finder(images)
+    def __init__(self, images: pa.Table, notes: Notes, chosen: bool) -> None:
+        self.notes, self.finder, self.chosen = notes, Finder(images), chosen
         self.names: list[str] = images["name"].to_pylist()
         self.splits: list[str | None] = images["split"].to_pylist()
         self.deciders: dict[int, str] = {}  # the file that gave an image its split
@@ -89,14 +90,17 @@ class _Join:
         self.marks: list[Marks | None] = [None] * len(images)
         self.keep = np.ones(len(images), bool)
         self.boxes = [BOXES.empty_table()]  # with the image's row as `entry`
-        self.unmatched: Entry | None = None
+        self.first_unmatched = ""
 
     def add(self, marks: Marks, splits: list[str | None], binding: bool, shown: str) -> None:
         rows = self.finder.annotated(marks, splits)
         for entry, row, split in zip(marks.entries, rows.tolist(), splits, strict=True):
             entry.file = shown + entry.file
             if row < 0:
-                self._unmatched(marks, entry, row == AMBIGUOUS, split if binding else None)
+                # Text that is neither boxes nor named for an image is a README.
+                if not (marks.format == "YOLO" and entry.problem):
+                    name = entry.file if marks.file_per_image else entry.listed
+                    self._unmatched(name, entry.file, entry.listed, row, split if binding else None)
                 continue
             if other := self.entries[row]:
                 both = f"{other.file} and {entry.file} both label"
@@ -108,25 +112,23 @@ class _Join:
         owners = rows[marks.boxes["entry"].to_numpy()]
         self.boxes.append(marks.boxes.set_column(0, BOXES.field(0), [owners]).filter(owners >= 0))
 
-    def _unmatched(self, marks: Marks, entry: Entry, ambiguous: bool, split: str | None) -> None:
-        if marks.format == "YOLO" and entry.problem and not ambiguous:
-            return  # a README, and no label file
-        self.unmatched = self.unmatched or entry
-        fault = "fits several images: give its folder too" if ambiguous else "matches no image under --input"
-        name = entry.file if marks.file_per_image else entry.listed
-        self.notes.rejects.append(Reject(name, f'{entry.file}: "{entry.listed}" {fault}', split))
+    def _unmatched(self, name: str, file: str, listed: str, row: int, split: str | None) -> None:
+        fault = (
+            "fits several images: give its folder" if row == AMBIGUOUS else "matches no image under --input"
+        )
+        reason = f'{file}: "{listed}" {fault}'
+        self.first_unmatched = self.first_unmatched or reason
+        if self.chosen and row != AMBIGUOUS:
+            self.notes.skipped["annotations of images that --list leaves out"] += 1
+        else:
+            self.notes.rejects.append(Reject(name, reason, split))
 
     def require_a_match(self, found: list[Found]) -> None:
-        if any(self.entries):
-            return
-        place = ", ".join(each.given.path for each in found)
-        if not self.unmatched:
-            raise DataError(f"--boxes {place} names no image")
-        first = next(r.reason for r in self.notes.rejects if r.reason.startswith(f'{self.unmatched.file}: "'))
-        images = f", whose images have names like {self.names[0]}" if self.names else ""
-        raise DataError(
-            f"no annotation in {place} matches one image of --input{images}. The first is {first}"
-        )
+        if not any(self.entries):
+            place = ", ".join(each.given.path for each in found)
+            images = f", whose images have names like {self.names[0]}" if self.names else ""
+            first = f". For one, {self.first_unmatched}" if self.first_unmatched else ""
+            raise DataError(f"no annotation in {place} matches an image of --input{images}{first}")
 
     def _put(self, row: int, split: str, file: str) -> None:
         if self.splits[row] is None:
@@ -145,8 +147,7 @@ class _Join:
                 if row >= 0 and not (listed.split == TRAINVAL and self.splits[row] == "validation"):
                     self._put(row, split, listed.file)
                 elif row < 0 and listed.split != TRAINVAL:
-                    fault = "fits several images" if row == AMBIGUOUS else "matches no image under --input"
-                    self.notes.rejects.append(Reject(name, f'{listed.file}: "{name}" {fault}', split))
+                    self._unmatched(name, listed.file, name, row, split)
         if lists and (unlisted := self.splits.count(None)):
             self.notes.repairs["images in no split list"] += unlisted
 

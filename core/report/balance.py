@@ -49,7 +49,7 @@ def classes(manifest: Manifest, statistics: dict[str, Any]) -> Html | None:
         found = []
         for name, _ in some:
             counts = [each.get(name, 0) for each in shown.values()]
-            label = [own(name), None if name == str(numbers[name]) else tag("small", f" {numbers[name]}")]
+            label = [own(name), None if name == str(numbers[name]) else tag("small", f" #{numbers[name]}")]
             found.append([label, charts.bar(counts, used[0]), *map(number, counts)])
         return found
 
@@ -71,18 +71,13 @@ def classes(manifest: Manifest, statistics: dict[str, Any]) -> Html | None:
     return joined([remark(" ".join(facts)) if facts else None, overview, table(heads, body, "bars")])
 
 
-def shards(manifest: Manifest) -> Html:
+def shards(manifest: Manifest) -> Html | None:
     found = []
     for n, (name, split) in enumerate(list(manifest.splits.items())[: charts.COLOURS]):
-        sizes, records = [s.bytes for s in split.shards], [s.records for s in split.shards]
-        each = f"{min(records):,} to " * (min(records) < max(records)) + counted(max(records), "record")
-        line = f"{counted(len(sizes), 'shard')} of {each}"
-        if sizes[1:]:
-            line += f"; the largest is {max(sizes) / min(sizes) - 1:.2%} over the smallest"
-        ends = (
-            (f"least {in_bytes(min(sizes))}", f"most {in_bytes(max(sizes))}")
-            if sizes[1:]
-            else (in_bytes(sizes[0]), "")
-        )
-        found.append(card(own(name), charts.profile(sizes, n, *ends), remark(line)))
-    return cards(found)
+        if len(split.shards) > 1:
+            sizes, records = [s.bytes for s in split.shards], [s.records for s in split.shards]
+            each = f"{min(records):,} to " * (min(records) < max(records)) + counted(max(records), "record")
+            spread = f"the largest is {max(sizes) / min(sizes) - 1:.2%} over the smallest"
+            chart = charts.profile(sizes, n, f"least {in_bytes(min(sizes))}", f"most {in_bytes(max(sizes))}")
+            found.append(card(own(name), chart, remark(f"{len(sizes):,} shards of {each}; {spread}")))
+    return cards(found) if found else None

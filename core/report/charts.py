@@ -42,9 +42,7 @@ def legend(names: Sequence[str]) -> Html | None:
     )
 
 
-def histogram(
-    series: Sequence[dict[str, Any] | None], ends: tuple[str, str] | None = None, colour: str = "s0"
-) -> Html | None:
+def histogram(series: Sequence[dict[str, Any] | None], ends: tuple[str, str] | None = None) -> Html | None:
     """One quantity in several splits, each with the same area: the first filled, the rest as lines."""
     drawn = [
         (n, np.array(each["edges"], float) / 2, np.array(each["counts"], float))  # halves never overflow
@@ -68,7 +66,7 @@ def histogram(
     top = max((density.max() for _, _, density in shapes if density is not None), default=1)
     paths = [
         tag(
-            f"path.line.s{n}" if n else f"path.area.{colour}",
+            f"path.line.s{n}" if n else "path.area.s0",
             d=_outline(places, np.ones(1) if density is None else density / top),
         )
         for n, places, density in shapes

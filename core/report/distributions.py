@@ -44,13 +44,13 @@ def sizes(statistics: dict[str, Any]) -> Html | None:
     parts, whose = _of(statistics, "sizes")
     if not parts[0]:
         return None
+    varied = len({(each["width"], each["height"]) for part in parts for each in part.get("common", ())}) > 1
     common = [(f"{each['width']} × {each['height']}", each["count"]) for each in parts[0]["common"][:_TOP]]
     formats = sorted(_of(statistics, "formats")[0][0].items(), key=lambda item: -item[1])[:_TOP]
     found = [
-        _spread(parts, "width", "Width"),
-        _spread(parts, "height", "Height"),
+        *(_spread(parts, side, side.capitalize()) for side in ("width", "height") if varied),
         _spread(parts, "bytes", "Bytes", in_bytes),
-        card("Commonest sizes", _counts(common)),
+        card("Commonest sizes" if varied else "Size", _counts(common)),
         card("Formats", _counts(formats)),
     ]
     return joined([whose, cards(found)])
@@ -64,10 +64,10 @@ def channels(statistics: dict[str, Any]) -> Html | None:
     count, found = len(first["mean"]), []
     for n in range(min(count, MAX_CHANNELS)):
         series = [(part.get("histograms") or [None] * count)[n] for part in parts]
-        colour = ("red", "green", "blue")[n] if count == 3 and not whose else "s0"
+        ends = ("0", "255") if series[0] and series[0]["edges"] == list(range(257)) else None
         line = remark(f"mean {number(first['mean'][n])}, deviation {number(first['std'][n])}")
         title = ("Red", "Green", "Blue")[n] if count == 3 else f"Channel {n + 1}"
-        found.append(card(title, charts.histogram(series, colour=colour), line))
+        found.append(card(title, charts.histogram(series, ends), line))
     more = f" The first {MAX_CHANNELS} of {count:,} channels are shown." if count > MAX_CHANNELS else ""
     sample = counted(first.get("sample_images", 0), "image")
     return joined(
@@ -116,7 +116,10 @@ def columns(statistics: dict[str, Any]) -> Html | None:
 
 def _column(name: str, splits: list[dict[str, Any]]) -> Html:
     first, facts = splits[0], []
-    chart = charts.histogram([each.get("histogram") for each in splits])
+    ends = [each[key] for each in splits if "histogram" in each for key in ("min", "max")] or [0]
+    chart = charts.histogram(
+        [each.get("histogram") for each in splits], (number(min(ends)), number(max(ends)))
+    )
     if first.get("mean") is not None:
         facts.append(f"mean {number(first['mean'])}, deviation {number(first['std'])}")
     elif first.get("top"):

@@ -106,7 +106,7 @@ def _figure(record: dict[str, Any], split: str, pixels: Pixels, side: int) -> Ht
         shown += [_image(grey, f"channel {n}") for n, grey in enumerate(extras[:MAX_EXTRA], first)]
     classes, boxes = record[_CLASSES.name] or (), record[CLASS_LABEL.name]
     title = own(", ".join(classes), 60) if classes else None
-    facts = [split[:40], f"{record['image/width']} × {record['image/height']}"]
+    facts = [split[:40], f"{record['image/width']}×{record['image/height']}"]
     if boxes is not None:
         facts.append(counted(len(boxes), "box", "boxes"))
     caption = tag("figcaption", tag("b", title), own(record[_NAME.name], 60), tag("span", " · ".join(facts)))
