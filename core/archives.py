@@ -117,7 +117,5 @@ def list_files(path: str, work: str, notes: Notes) -> pa.Table:
     plain = [files.loose(name, info) for name, info in found if not info.problem]
     if len(plain) == 1 and is_archive(plain[0]):
         entries = members(plain[0], work, Notes())
-        return entries.filter(
-            pa.array([not files.is_clutter(n) for n in entries["name"].to_pylist()], pa.bool_())
-        )
+        return entries.filter(~files.which_clutter(entries["name"]))
     return files.entries_of(plain)

@@ -89,7 +89,8 @@ def expected_splits(build: Build, records: dict[str, int]) -> dict[str, float]:
     if build.split and (not pool or set(build.split) & set(splits)):
         raise UsageError(
             f"--split: the input has ready-made splits ({', '.join(sorted(splits))}), which are never changed. "
-            "Leave --split out, or name the part to divide alone, as in --input DATA/train --input test=DATA/test"
+            "Leave --split out; or name the part to divide, as in --input DATA/train --input test=DATA/test; "
+            "or pass --resplit to divide all anew"
         )
     shares = (build.split or {TRAIN: 1}) if pool else {}
     for name, share in shares.items():
@@ -102,6 +103,8 @@ def expected_splits(build: Build, records: dict[str, int]) -> dict[str, float]:
 
 def _check_rejects(job: Job, totals: dict[str, Any], tickets: list[Ticket]) -> None:
     records, rejects = dict(totals["records"]), dict(totals["rejects"])
+    if job.build.resplit:
+        rejects = {POOL: sum(rejects.values())}
     if POOL not in records and records and POOL in rejects:
         # Inputs that belong to no split, such as listed names with no file, weigh on the largest.
         largest = max(records, key=lambda split: records[split])

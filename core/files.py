@@ -11,7 +11,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from isal import igzip, isal_zlib
 
 from evenshard.core import storage, tar
@@ -76,6 +78,10 @@ def text_name(name: str | bytes) -> str:
 
 def is_clutter(name: str) -> bool:
     return CLUTTER.search(name) is not None
+
+
+def which_clutter(names: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return pc.match_substring_regex(names, CLUTTER.pattern).to_numpy(zero_copy_only=False)
 
 
 def find(given: Input) -> Iterator[tuple[str, storage.Info]]:

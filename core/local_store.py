@@ -8,9 +8,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
-from typing import IO
-
-import pyarrow as pa
+from typing import IO, Any
 
 from evenshard.core.storage import Info, ReadAt
 
@@ -61,7 +59,9 @@ class LocalStore:
         with open(path, "rb") as file:
             return file.read()
 
-    def load(self, path: str) -> pa.Buffer:
+    def load(self, path: str) -> Any:
+        import pyarrow as pa  # open_tar starts without it
+
         with pa.memory_map(path) as file:
             return file.read_buffer()
 

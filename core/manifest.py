@@ -28,6 +28,7 @@ class Shard:
     records: int
     bytes: int
     xxh3_64: str  # of the whole file, in hex
+    names_xxh3_64: str = ""
 
     @property
     def index(self) -> str:

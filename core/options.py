@@ -54,6 +54,7 @@ class Build(Options):
         _shares,
         "NAME=SHARE,...",
     )
+    resplit: bool = option(False, "ignore ready-made splits, and let --split divide all records anew")
     shards: int | None = option(
         None,
         "shards per split, fewer only where it has fewer records; without it, 100 to 250 MB each",

@@ -15,6 +15,8 @@ class NamePattern:
             raise UsageError(f"the pattern '{text}' must hold {{{field}}} once, and * at most four times")
         # An id may span folders below the pattern's own: rgb/{id}.jpg matches rgb/cats/1.jpg.
         inner = ".+?" if field == "id" and "/" in before else "[^/]+?"
+        # A label takes all it can (great_dane_7), and a group the least, as a larger group cannot leak.
+        inner = "[^/]+" if field == "label" else inner
         self.literal = len((before + after).replace("*", ""))
         self._regex = re.compile(
             f"((?:[^/]*/)*){_wildcards(before)}({inner}){_wildcards(after)}", re.IGNORECASE | re.DOTALL

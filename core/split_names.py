@@ -34,3 +34,16 @@ def split_of_folder(folder: str) -> str | None:
     """The split that a folder or file stem such as `Training` or `val2017` stands for, if any."""
     match = _FOLDER.fullmatch(folder.lower())
     return _USUAL[match[1]] if match else None
+
+
+def splits_of_files(names: list[str], divided: bool) -> list[str | None]:
+    """The splits that paths such as `Split-eval/data.gz` and `mnist-train.tfrecord-00000` give.
+
+    One alone divides nothing where it is train, or where --split was given (`divided`).
+    """
+    found = []
+    for name in names:
+        words = [word for part in name.split("/") for word in re.split(r"[^A-Za-z0-9]+", part)]
+        found.append(next(filter(None, map(split_of_folder, words)), None))
+    alone = len(set(found)) == 1 and (divided or TRAIN in found)
+    return [None] * len(names) if alone else found

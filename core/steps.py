@@ -192,16 +192,14 @@ def weigh(job: Job, batch: Assigned, census: Census) -> Keyed:
     return job.send_rows(parts.grouped(rows, rows["hash"] % census.parts))
 
 
-def count(job: Job, bucket: Bucket, census: Census) -> parts.Count:
-    return parts.count(
-        bucket[0], receive_rows(bucket[1], parts.REFERENCE), len(census.splits), job.build.shuffle
-    )
+def count(job: Job, bucket: Bucket) -> parts.Count:
+    return parts.count(bucket[0], receive_rows(bucket[1], parts.REFERENCE), job.build.shuffle)
 
 
 def shape(
     job: Job, counts: Iterable[parts.Count], census: Census
 ) -> tuple[parts.Shape, dict[int, np.ndarray]]:
-    whole, before = parts.shape(list(counts), job.build.shards, job.build.shuffle)
+    whole, before = parts.shape(list(counts), len(census.splits), job.build.shards, job.build.shuffle)
     for split, records in zip(census.splits, whole.records, strict=True):
         if not records:
             raise DataError(

@@ -5,9 +5,10 @@ import dataclasses
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
-import pyarrow as pa
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 ReadAt = Callable[[int, int], bytes]  # (size, offset), as os.pread; short only at the end of the file
 
@@ -26,7 +27,7 @@ class Store(Protocol):
     def walk(self, folder: str) -> Iterator[Info]: ...
     def glob(self, pattern: str) -> list[Info]: ...
     def read(self, path: str) -> bytes: ...
-    def load(self, path: str) -> pa.Buffer: ...
+    def load(self, path: str) -> "pa.Buffer": ...
     def reader(self, path: str) -> contextlib.AbstractContextManager[ReadAt]: ...
     def fetch(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]: ...
     def create(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
@@ -73,7 +74,7 @@ def read(path: str) -> bytes:
     return _store(path).read(path)
 
 
-def load(path: str) -> pa.Buffer:
+def load(path: str) -> "pa.Buffer":
     """A whole file, memory-mapped where it is local."""
     return _store(path).load(path)
 

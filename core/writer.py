@@ -129,10 +129,11 @@ def write_shard(job: Job, folder: str, file: str, pieces: Iterable[Parcel]) -> S
         sizes, checksum = _write_records(
             storage.join(folder, file), heads["segments"], order, sections[2:], spool
         )
-    shard = Shard(file, len(order), int(sizes.sum()), checksum)
     names = columns.binary(sections[1], columns.offsets_of(heads["name"])).take(order).cast(pa.large_string())
+    packed = columns.pack(pa.table({"name": names})).to_pybytes()
+    shard = Shard(file, len(order), int(sizes.sum()), checksum, xxhash.xxh3_64_hexdigest(packed))
     storage.write(storage.join(folder, shard.index), tfrecord.index_text(sizes))
-    storage.write(storage.join(folder, shard.names), columns.pack(pa.table({"name": names})))
+    storage.write(storage.join(folder, shard.names), packed)
     storage.write(receipt, msgspec.json.encode(shard))
     return shard
 

@@ -74,7 +74,7 @@ class Place(Step):
     def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> Placed:
         batches, job, census = inputs[0], self.job, One(inputs[1])
         buckets = each(batches, steps.weigh, job, census, many=True) | "ByContent" >> beam.GroupByKey()
-        counts = each(buckets, steps.count, job, census)
+        counts = each(buckets, steps.count, job)
         plan = once(batches.pipeline, steps.shape, job, Every(counts), census)
         parts = each(buckets, steps.route, job, census, One(plan), many=True) | "ByPart" >> beam.GroupByKey()
         places = each(parts, steps.place, job, census, One(plan), many=True)

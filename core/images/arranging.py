@@ -187,7 +187,13 @@ class _Arranger:
         from evenshard.core.boxes.records import box_features
 
         images = samples.select(["name", "full", "split"])
-        found = read_annotations(self.options.boxes, images, self.work, look_beside=not self.build.split)
+        found = read_annotations(
+            self.options.boxes,
+            images,
+            self.work,
+            look_beside=not self.build.split,
+            chosen=bool(self.options.list),
+        )
         self.notes.add(found.notes)
         self.listing = Listing(self.notes, found.class_numbers, found.understood)
         self.setting = dataclasses.replace(self.setting, features=box_features(found.table.column_names))

@@ -161,7 +161,7 @@ def _opened(
     if depth > archives.MAX_NESTING:
         raise DataError(f"{file.name} lies within {archives.MAX_NESTING} other archives: extract it first")
     entries = archives.members(file, work, notes)
-    clutter = _matches(entries["name"], files.CLUTTER.pattern)
+    clutter = files.which_clutter(entries["name"])
     if clutter.any():
         notes.skipped["hidden or system files"] += int(clutter.sum())
         entries = entries.filter(~clutter)

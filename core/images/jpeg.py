@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterator
 
 import numpy as np
 import simplejpeg
@@ -12,12 +11,11 @@ import simplejpeg
 from evenshard.core.errors import BadRecord
 from evenshard.core.images import stored
 from evenshard.core.images.header import Header, exif_orientation
+from evenshard.core.images.jpeg_segments import END, SCAN, next_marker, tidied
 
 QUALITY = 95
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PORTABLE = (0xC0, 0xC1, 0xC2)  # Huffman baseline, extended and progressive
-_SCAN, _END = 0xDA, 0xD9
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # one that ends a scan or starts a segment
 _STDERR = threading.Lock()
 
 
@@ -27,9 +25,9 @@ def read_header(data: bytes) -> Header:
         while True:
             marker = data[at + 1]
             if data[at] != 0xFF or not 0xC0 <= marker <= 0xFE or 0xD0 <= marker <= 0xD7:
-                at = _next_marker(data, at)  # stray bytes between segments
+                at = next_marker(data, at)  # stray bytes between segments
                 continue
-            if marker in (_SCAN, _END):
+            if marker in (SCAN, END):
                 break
             end = at + 2 + (data[at + 2] << 8 | data[at + 3])
             if marker in _FRAMES:
@@ -40,7 +38,7 @@ def read_header(data: bytes) -> Header:
         kind, _, _, bits, high, low, wide, narrow, components = data[frame + 1 : frame + 10]
     except (IndexError, ValueError):
         raise BadRecord("a JPEG cut short in its header") from None
-    if not frame or marker == _END or components not in (1, 3, 4):
+    if not frame or marker == END or components not in (1, 3, 4):
         raise BadRecord("a damaged JPEG: its header describes no picture")
     height, width, channels = high << 8 | low, wide << 8 | narrow, 1 if components == 1 else 3
     if kind in _PORTABLE and bits == 8:
@@ -53,15 +51,6 @@ def read_header(data: bytes) -> Header:
     return Header("jpeg", height, width, channels, dtype, decoder, orientation or 1, repair, not lossless)
 
 
-def _next_marker(data: bytes, at: int) -> int:
-    found = _MARKER.search(data, at)
-    if found is None:
-        raise IndexError
-    if data[found.start() + 1] < 0xC0:
-        raise BadRecord("a damaged JPEG: it holds a marker that no JPEG has")
-    return found.start()
-
-
 def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0)) -> np.ndarray:
     """With `least`, libjpeg may shrink it while decoding, to no less than that height and width."""
     colours = "GRAY" if header.channels == 1 else "RGB"
@@ -70,49 +59,19 @@ def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0)) -> np.n
     except ValueError as error:
         complaint = str(error)
     if "subsampling" in complaint:
-        return _decode_odd_sampling(_tidied(data, 0), header)
+        return _decode_odd_sampling(data, header)
     # libjpeg stops at its first complaint, so a harmless one could hide damage. Remove the causes, and ask
     # again. The last bytes of a scan may look like the filler after them.
     for spared in range(4):
         try:
             return simplejpeg.decode_jpeg(
-                _tidied(data, spared), colours, min_height=least[0], min_width=least[1]
+                tidied(data, spared), colours, min_height=least[0], min_width=least[1]
             )
         except BadRecord:
             raise
         except ValueError:
             continue
     raise BadRecord(f"a damaged JPEG: {complaint}")
-
-
-def _segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each marker, its segment, and the bytes between that and the next."""
-    try:
-        at = _next_marker(data, 2)
-        while data[at + 1] != _END:
-            end = at + 2 + max(2, data[at + 2] << 8 | data[at + 3])
-            following = _next_marker(data, end)
-            yield data[at + 1], data[at:end], data[end:following]
-            at = following
-    except IndexError:
-        raise BadRecord("a JPEG cut short") from None
-
-
-def _tidied(data: bytes, spared: int) -> bytes:
-    """Less stray bytes between segments, filler after scans, and metadata that libjpeg frowns on."""
-    pieces, sequential = [b"\xff\xd8"], True
-    for marker, segment, after in _segments(data):
-        sequential = sequential and marker not in (0xC2, 0xCA)
-        if marker == _SCAN:
-            # Some phones put zeros where a sequential scan must say 0 to 63.
-            pieces.append(segment[:-3] + b"\x00\x3f\x00" if sequential else segment)
-            kept = len(after.rstrip(after[-1:]))
-            pieces.append(after[: kept + spared] if len(after) - kept > 1 else after)
-        elif marker == 0xE0 and segment[4:9] == b"JFIF\0":
-            pieces.append(segment[:9] + b"\x01" + segment[10:])
-        elif marker < 0xE0 or marker == 0xEE:  # Adobe's segment says what the colours mean
-            pieces.append(segment)
-    return b"".join([*pieces, b"\xff\xd9"])
 
 
 def _decode_odd_sampling(data: bytes, header: Header) -> np.ndarray:
@@ -135,7 +94,7 @@ def _decode_deep(data: bytes, header: Header, bits: int) -> np.ndarray:
     import imagecodecs
 
     try:
-        image = np.atleast_3d(imagecodecs.jpeg8_decode(_tidied(data, 3)))
+        image = np.atleast_3d(imagecodecs.jpeg8_decode(tidied(data, 3)))
     except (imagecodecs.Jpeg8Error, NotImplementedError) as error:
         raise BadRecord(f"a JPEG that cannot be decoded: {error}") from None
     return (image >> max(0, bits - 8)).astype(np.uint8) if header.dtype == "uint8" else image

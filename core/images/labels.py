@@ -1,6 +1,8 @@
 """--labels and --list: files that name images, and give them classes."""
 
 import dataclasses
+import functools
+import itertools
 import posixpath
 import re
 import unicodedata
@@ -11,21 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core import columns, files, storage
-from evenshard.core.classes import as_text, some
+from evenshard.core.classes import some
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
-from evenshard.core.images.matching import AMBIGUOUS, IMAGE_SUFFIXES, MISSING, match_names
+from evenshard.core.images.matching import AMBIGUOUS, MISSING, match_names
 from evenshard.core.layout import Feature
 from evenshard.core.model import Notes, Reject
+from evenshard.core.name_lists import IMAGE_AND_LABEL, NAME_HEADER, read_name_list
 from evenshard.core.split_names import TRAIN, split_of_folder
 
 COLUMN = "column/"  # before the name of a further column
 CLASSES = pa.list_(pa.string())
-_NAME_HEADER = re.compile(
-    r"(?i)(image|img|file|photo)s?[ _-]?(file)?[ _-]?(id|name|path|index)?|id|name|path|fname"
-)
 _LABEL_HEADER = re.compile(r"(?i)(label|class|category|target|tag)(e?s)?([ _-]?(id|name))?|y")
-_LISTED = re.compile(rf"""(?is)"?(.*?\.(?:{IMAGE_SUFFIXES}))"?(?:[\s,;]+"?(.*?)"?)?""")
 _NO_LABEL = {"", "NA", "N/A", "NaN", "nan", "?"}
 
 
@@ -107,43 +106,22 @@ def follow_lists(
     """The listed samples alone, and whether the lists gave them classes."""
     claims, labels = [], []
     for file in _read(inputs):
-        numbered = [
-            (n, s)
-            for n, line in enumerate(as_text(file.data, file.where).split("\n"), 1)
-            if (s := line.strip())
-        ]
-        if numbered and _NAME_HEADER.fullmatch(re.split(r"[\s,;]", numbered[0][1])[0]):
-            del numbered[0]
-        if not numbered:
-            raise DataError(f"{file.where} lists no name")
-        lines, texts = zip(*numbered, strict=True)
-        parts = [match.groups() if (match := _LISTED.fullmatch(text)) else (text, None) for text in texts]
-        rows = _rows(file, pa.array([name for name, _ in parts]), samples)
-        # A name with no extension, and then a label; or a name that goes on after an extension.
-        for guess in (
-            lambda text: (text, None),
-            lambda text: re.fullmatch(r"(?s)(.+?)(?:[\s,;]+([^\s,;]+))?", text).groups(),
-        ):  # type: ignore[union-attr]
-            if len(lost := np.flatnonzero(rows == MISSING)):
-                guesses = [guess(texts[i]) for i in lost]
-                rows[lost] = _rows(file, pa.array([name for name, _ in guesses]), samples)
-                for i, found in zip(lost, guesses, strict=True):
-                    parts[i] = found if rows[i] != MISSING else parts[i]
-        _note_unmatched(file, pa.array([name for name, _ in parts]), np.array(lines), rows, notes)
-        claims.append((file.where, rows[rows >= 0], file.split))
-        labels += [label or "" for (_, label), row in zip(parts, rows.tolist(), strict=True) if row >= 0]
+        listed = read_name_list(file.data, file.where, functools.partial(_rows, file, samples=samples))
+        _note_unmatched(file, pa.array(listed.names), listed.lines, listed.rows, notes)
+        claims.append((file.where, listed.rows[listed.rows >= 0], file.split))
+        labels += itertools.compress(listed.labels, (listed.rows >= 0).tolist())
     rows = np.concatenate([found for _, found, _ in claims])
     samples = _with_splits(samples, claims)
     if any(labels):
         samples = replaced(samples, "classes", _by_sample(_classes(pa.array(labels), ""), rows, len(samples)))
-    listed, first = np.unique(rows, return_index=True)
+    taken, first = np.unique(rows, return_index=True)
     notes.repairs.update(
-        {"names listed twice taken once": len(rows) - len(listed)} if len(rows) > len(listed) else {}
+        {"names listed twice taken once": len(rows) - len(taken)} if len(rows) > len(taken) else {}
     )
     notes.skipped.update(
-        {"images not in --list": len(samples) - len(listed)} if len(samples) > len(listed) else {}
+        {"images not in --list": len(samples) - len(taken)} if len(samples) > len(taken) else {}
     )
-    return samples.take(listed[np.argsort(first)] if keep_order else listed), any(labels)
+    return samples.take(taken[np.argsort(first)] if keep_order else taken), any(labels)
 
 
 def join_labels(
@@ -206,7 +184,7 @@ def _name_column(
     """The first that names most of its rows' images: file names before usual headers before the rest."""
 
     def rank(name: str) -> tuple[bool, bool]:
-        return not _LISTED.fullmatch(table[name][0].as_py()), not _NAME_HEADER.fullmatch(name)
+        return not IMAGE_AND_LABEL.fullmatch(table[name][0].as_py()), not NAME_HEADER.fullmatch(name)
 
     tried = []
     for name in sorted((n for n in table.column_names if n != label or table.num_columns == 1), key=rank)[:4]:

@@ -1,5 +1,6 @@
 """Decodes the JPEG, PNG and raw images that records hold. Builds and readers both see pixels through this."""
 
+import contextlib
 from collections.abc import Sequence
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 import simplejpeg
 
 from evenshard.core.errors import BadRecord
+from evenshard.core.images.jpeg_segments import tidied
 from evenshard.core.layout import Bands, Pixels
 
 JPEG_MAGIC = b"\xff\xd8\xff"
@@ -29,11 +31,17 @@ def decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
 
 
 def decode_jpeg(data: bytes, channels: int) -> np.ndarray:
+    colours = "GRAY" if channels == 1 else "RGB"
     try:
-        return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=False)
-    except ValueError:  # TurboJPEG knows only the usual chroma samplings
-        colours = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
-        return decode_with_opencv(data, colours | cv2.IMREAD_IGNORE_ORIENTATION)
+        return simplejpeg.decode_jpeg(data, colours)
+    except ValueError as error:
+        unusual, data = "subsampling" in str(error), tidied(data, 3)
+    # Only OpenCV knows the unusual chroma samplings, and it prints libjpeg's warnings.
+    if not unusual:
+        with contextlib.suppress(ValueError):
+            return simplejpeg.decode_jpeg(data, colours, strict=False)
+    flag = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
+    return decode_with_opencv(data, flag | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 def decode_png(data: bytes) -> np.ndarray:

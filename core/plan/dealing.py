@@ -57,6 +57,32 @@ def deal(stratum: np.ndarray, size: np.ndarray, shards: int) -> np.ndarray:
     return shard
 
 
+def fill(seats: np.ndarray, stratum: np.ndarray, size: np.ndarray, mean: float) -> np.ndarray:
+    """The part of each record, where `seats` has, class by class, the parts that must get one.
+
+    Records come in random order. Each part's bytes come near `mean` times its number of seats.
+    """
+    parts, order = int(seats.max()) + 1, by_class_and_size(stratum, size)
+    classes = runs(stratum[order])
+    starts_round = (np.arange(len(order)) - np.repeat(classes[:-1], np.diff(classes))) % parts == 0
+    bounds, round_ = np.append(np.flatnonzero(starts_round), len(order)), np.cumsum(starts_round) - 1
+    excess = size - mean
+    # Within a round of like sizes, seats go by chance; in those of most spread, the largest to the lightest.
+    part = np.empty(len(order), np.int64)
+    part[order[np.argsort(round_ << 32 | order)]] = seats
+    spread = excess[order[bounds[:-1]]] - excess[order[bounds[1:] - 1]]
+    careful = [
+        slice(bounds[i], bounds[i + 1]) for i in np.argsort(-spread, kind="stable")[: 4 * _CAREFUL_ROUNDS]
+    ]
+    by_chance = np.ones(len(order), bool)
+    by_chance[np.concatenate([order[each] for each in careful])] = False
+    load = np.bincount(part[by_chance], excess[by_chance], parts).astype(float)
+    for each in careful:
+        part[order[each]] = lightest = seats[each][np.argsort(load[seats[each]], kind="stable")]
+        np.add.at(load, lightest, excess[order[each]])
+    return part
+
+
 def _swap(shard: np.ndarray, load: np.ndarray, stratum: np.ndarray, size: np.ndarray) -> None:
     """Evens out bytes by trading records between the extreme shards and their opposites."""
     order = np.argsort(shard, kind="stable")

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from evenshard.core.columns import offsets_of, runs
-from evenshard.core.hashing import mix
 from evenshard.core.plan import dealing, splitting
 
 PART_RECORDS = 5_000_000
@@ -90,7 +89,7 @@ class Count:
     bucket: int
     cells: np.ndarray  # distinct values of `_cells`, sorted
     records: np.ndarray  # in each cell
-    bytes: np.ndarray  # in each split
+    bytes: np.ndarray
     duplicates: dict[int, dict[str, Any]]
 
 
@@ -114,10 +113,13 @@ def _cells(references: np.ndarray, shuffle: bool) -> np.ndarray:
     return references["split"].astype(np.int64) << 32 | references["stratum" if shuffle else "batch"]
 
 
-def count(bucket: int, references: np.ndarray, splits: int, shuffle: bool) -> Count:
-    cells, records = np.unique(_cells(references, shuffle), return_counts=True)
-    size = np.bincount(references["split"], references["size"], splits).astype(np.int64)
-    return Count(bucket, cells, records, size, _duplicates(references))
+def count(bucket: int, references: np.ndarray, shuffle: bool) -> Count:
+    every = _cells(references, shuffle)
+    cells = np.unique(every)
+    cell = np.searchsorted(cells, every)
+    return Count(
+        bucket, cells, np.bincount(cell), np.bincount(cell, references["size"]), _duplicates(references)
+    )
 
 
 def _duplicates(references: np.ndarray) -> dict[int, dict[str, Any]]:
@@ -154,15 +156,20 @@ def _witnesses(copies: np.ndarray) -> np.ndarray:
     return copies[np.sort(np.unique(copies["labels"], return_index=True)[1])[:5]]
 
 
-def shape(counts: list[Count], asked: int | None, shuffle: bool) -> tuple[Shape, dict[int, np.ndarray]]:
+def shape(
+    counts: list[Count], splits: int, asked: int | None, shuffle: bool
+) -> tuple[Shape, dict[int, np.ndarray]]:
     """Also, for each bucket and each of its cells, how many records of the split come before."""
     counts = sorted(counts, key=lambda each: each.bucket)
-    cells, records = (np.concatenate([getattr(c, name) for c in counts]) for name in ("cells", "records"))
-    size = np.sum([each.bytes for each in counts], axis=0)
+    cells, records, held = (
+        np.concatenate([getattr(c, key) for c in counts]) for key in ("cells", "records", "bytes")
+    )
     split = cells >> 32
-    totals = np.bincount(split, records, len(size)).astype(np.int64)
-    # Classes take their turns in a random order, so that no pattern in their sizes favours one part.
-    order = np.lexsort((mix(cells) if shuffle else cells, split))
+    totals, size = (np.bincount(split, each, splits).astype(np.int64) for each in (records, held))
+    # Classes take their turns by the size of their records, so that like ones go to different parts.
+    kind = np.unique(cells, return_inverse=True)[1]
+    typical = (np.bincount(kind, held) / np.bincount(kind, records))[kind]
+    order = np.lexsort((cells, typical, split) if shuffle else (cells,))
     before = np.empty(len(cells), np.int64)
     before[order] = offsets_of(records[order])[:-1] - offsets_of(totals)[split[order]]
     if not shuffle:  # a rank counts within its whole batch, over all buckets
@@ -177,14 +184,16 @@ def shape(counts: list[Count], asked: int | None, shuffle: bool) -> tuple[Shape,
 def route(
     references: np.ndarray, whole: Shape, before: np.ndarray, parts: int
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """One bucket's references, by part. Part p holds the shards whose number within a split is p modulo `parts`."""
-    rows = shuffled(references)
-    rows = rows.take(
-        dealing.by_class_and_size(rows["split"].astype(np.int64) << 23 | rows["stratum"], rows["size"])
-    )
-    bounds = runs(_cells(rows, True))
-    turn = np.arange(len(rows)) + np.repeat(before - bounds[:-1], np.diff(bounds))
-    return grouped(rows, turn % np.diff(whole.first_shard)[rows["split"]] % parts)
+    """One bucket's references, by part. Part p holds shards p, p + parts, p + 2 × parts... of each split."""
+    for split, rows in grouped(references, references["split"]):
+        rows = shuffled(rows)
+        counts = np.unique(rows["stratum"], return_counts=True)[1]
+        starts, before = before[: len(counts)], before[len(counts) :]
+        turns = np.arange(len(rows)) + np.repeat(starts - offsets_of(counts)[:-1], counts)
+        mean = whole.bytes[split] / whole.records[split]
+        yield from grouped(
+            rows, dealing.fill(turns % whole.shards(split) % parts, rows["stratum"], rows["size"], mean)
+        )
 
 
 def place(part: int, references: np.ndarray, whole: Shape, parts: int) -> np.ndarray:

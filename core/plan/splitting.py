@@ -112,7 +112,9 @@ def _place_groups(weights: np.ndarray, singles: int, wanted: np.ndarray) -> np.n
 def _in_proportion(weights: np.ndarray, shares: np.ndarray) -> list[int]:
     """Each goes to the split that is furthest behind, so every run of groups is shared out fairly."""
     given, found, part = [0] * len(shares), [], shares.tolist()
-    for weight, so_far in zip(weights.tolist(), offsets_of(weights)[1:].tolist(), strict=True):
+    # A group's own size has no say, or all large ones would go to the largest split.
+    aims = offsets_of(weights)[:-1] + weights.sum() / max(1, len(weights))
+    for weight, so_far in zip(weights.tolist(), aims.tolist(), strict=True):
         behind = [so_far * share - has for share, has in zip(part, given, strict=True)]
         found.append(behind.index(max(behind)))
         given[found[-1]] += weight
