@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns
+from evenshard.core import columns, storage
 from evenshard.core.classes import some
 from evenshard.core.errors import DataError
 from evenshard.core.images import channels, labels
@@ -24,6 +24,7 @@ from evenshard.core.options import Build
 from evenshard.core.patterns import NamePattern
 
 _MOST_BYTES, _LEAST_BYTES, _MOST_ROWS = 32 << 20, 2 << 20, 4096
+_FETCH_ONCE_BYTES = 4 << 30  # more remote files than this are fetched again, so that a small disk will do
 _GROWTH = {"png": 8, "raw": 32}  # about how much larger than their files decoded images are
 
 
@@ -70,8 +71,11 @@ class _Arranger:
             )
         # A power of two, so that a few more files change no task that a second try could keep.
         share = 1 / (1 << (count // SAMPLE_IMAGES).bit_length())
+        once = (
+            not storage.is_remote(self.work) and sum(scan.bytes for scan in self.scans) <= _FETCH_ONCE_BYTES
+        )
         setting = dataclasses.replace(
-            self.setting, labelled=bool(classes), several_classes=several, sample_share=share
+            self.setting, labelled=bool(classes), several_classes=several, sample_share=share, fetch_once=once
         )
 
         records: Counter[str] = Counter()

@@ -31,6 +31,7 @@ class Setting:
     several_classes: bool = False
     integer_labels: bool = False
     sample_share: float = 1.0  # of images that give pixels to the histograms
+    fetch_once: bool = False  # whether remote files wait on this machine's disk until they are written
 
 
 def entries_of(samples: pa.Table, file: int) -> pa.Table:
@@ -124,7 +125,9 @@ class Checker:
         for number, column in enumerate(zip(*parts, strict=True)):
             file = next((part for part in column if isinstance(part, int)), 0)
             entries = entries_of(taken, file)
-            stays = np.array([isinstance(part, int) for part in column]) & _fetchable(entries)
+            stays = np.array([isinstance(part, int) for part in column]) & _fetchable(
+                entries, self.setting.fetch_once
+            )
             refs[f"part{number}/path"] = pc.if_else(stays, entries["path"], pa.scalar(b"", pa.large_binary()))
             refs[f"part{number}/offset"], refs[f"part{number}/hash"] = entries["offset"], hashes[file]
             refs[f"part{number}/size"] = size = np.where(stays, entries["size"].to_numpy(), 0)
@@ -159,7 +162,8 @@ class Checker:
         refs.update(zip(fitted.column_names, fitted.columns, strict=True))
 
 
-def _fetchable(entries: pa.Table) -> np.ndarray:
+def _fetchable(entries: pa.Table, fetch_once: bool) -> np.ndarray:
     """Not if it must be inflated again, nor if it would cost a request for each member of a remote archive."""
     remote = pc.match_substring_regex(entries["path"], "^(gs|s3)://").to_numpy()
-    return (entries["packing"].to_numpy() == files.PLAIN) & ~(remote & (entries["offset"].to_numpy() > 0))
+    carried = remote & (fetch_once | (entries["offset"].to_numpy() > 0))
+    return (entries["packing"].to_numpy() == files.PLAIN) & ~carried
