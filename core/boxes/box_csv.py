@@ -107,7 +107,7 @@ def read_box_csv(name: str, data: bytes, notes: Notes) -> Marks:
     classes, declared = _numbered(classes.filter(pa.array(sound)))
     # No real set has all its boxes within the first two pixels.
     relative = bool(len(corners) and corners.max() < 2 and (corners % 1).any())
-    boxes = box_table([owners[sound], sheet.lines[sound], classes.cast(pa.string()), *corners.T])
+    boxes = box_table(owners[sound], sheet.lines[sound], classes.cast(pa.string()), corners)
     remark = f"images in {image}, classes in {label or 'no column'}, {form} in {', '.join(sides)}"
     return Marks("box CSV", entries, boxes, declared, relative, remark + ", from 0 to 1" * relative)
 

@@ -1,12 +1,15 @@
 """What every annotation format is read into."""
 
+import contextlib
 import dataclasses
 import json
+import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from evenshard.core import columns
@@ -72,22 +75,34 @@ class Marks:
         return self.format in ("Pascal VOC", "YOLO")
 
 
-def box_table(values: Iterable[Sequence[Any]]) -> pa.Table:
-    """From the first columns of BOXES. The rest get their defaults."""
-    given = list(values) or [[]] * 7
-    rest = [False, False, float("nan")][len(given) - 7 :]
-    return pa.table([*given, *(pa.repeat(value, len(given[0])) for value in rest)], schema=BOXES)
+def box_table(
+    entries: Any, places: Any, classes: Any, corners: Any, **extras: np.ndarray | list[bool]
+) -> pa.Table:
+    """`corners` has four numbers for each box."""
+    defaults = {"difficult": False, "is_crowd": False, "area": float("nan")}
+    rest = [
+        extras[name] if name in extras else pa.repeat(value, len(entries)) for name, value in defaults.items()
+    ]
+    return pa.table([entries, places, classes, *np.reshape(corners, (-1, 4)).T, *rest], schema=BOXES)
 
 
 def text_of(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def coordinate(text: str | None, what: str) -> float:
+def coordinates(texts: Sequence[Any], names: Iterable[str]) -> list[float]:
+    """A ValueError names the first text that is no number."""
     try:
-        value = float(text or "")
-    except ValueError:
-        value = float("nan")
-    if not abs(value) < MAX_COORDINATE:
-        raise ValueError(f'{what} is "{text.strip()[:40]}", not a number' if text else f"{what} is missing")
-    return value
+        values = list(map(float, texts))
+        if math.hypot(*values) < MAX_COORDINATE:
+            return values
+    except (TypeError, ValueError):
+        pass
+    return list(map(coordinate, texts, names))
+
+
+def coordinate(text: str | None, name: str) -> float:
+    with contextlib.suppress(ValueError):
+        if abs(value := float(text or "")) < MAX_COORDINATE:
+            return value
+    raise ValueError(f'{name} is "{text.strip()[:40]}", not a number' if text else f"{name} is missing")

@@ -3,7 +3,7 @@
 from typing import Any
 from xml.etree import ElementTree
 
-from evenshard.core.boxes.marks import Entry, Marks, box_table, coordinate
+from evenshard.core.boxes.marks import Entry, Marks, box_table, coordinate, coordinates
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -11,7 +11,9 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 class VocReader:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self._rows: list[tuple[Any, ...]] = []
+        # Flat lists: a tuple for each box would keep the garbage collector busy.
+        self._facts: list[Any] = []  # entry, place, class and difficulty
+        self._corners: list[float] = []
 
     def add(self, name: str, data: bytes) -> bool:
         """Whether the file is VOC, or is too damaged to tell."""
@@ -44,15 +46,17 @@ class VocReader:
                 name, box = (thing.findtext("name") or "").strip(), thing.find("bndbox")
                 if not name or box is None:
                     raise ValueError(f"it has no <{'bndbox' if name else 'name'}>")
-                corners = [coordinate(box.findtext(corner), corner) for corner in _CORNERS]
+                self._corners += coordinates(list(map(box.findtext, _CORNERS)), _CORNERS)
             except ValueError as error:
                 entry.problem = f"object {place}: {error}"
                 return
             difficult = (thing.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true")
-            self._rows.append((number, place, name, *corners, difficult))
+            self._facts += number, place, name, difficult
 
     def marks(self) -> Marks:
-        return Marks("Pascal VOC", self.entries, box_table(zip(*self._rows, strict=True)))
+        entries, places, classes, difficult = (self._facts[n::4] for n in range(4))
+        boxes = box_table(entries, places, classes, self._corners, difficult=difficult)
+        return Marks("Pascal VOC", self.entries, boxes)
 
 
 def _side(text: str | None) -> float:

@@ -1,11 +1,13 @@
 """YOLO: one text file per image, and a list of class names."""
 
 import dataclasses
+import itertools
 import re
+from typing import Any
 
 import yaml
 
-from evenshard.core.boxes.marks import Entry, Marks, box_table, coordinate
+from evenshard.core.boxes.marks import Entry, Marks, box_table, coordinate, coordinates
 from evenshard.core.errors import DataError
 
 NAMES_FILE = re.compile(
@@ -13,6 +15,7 @@ NAMES_FILE = re.compile(
 )
 MAX_YAML = 1 << 20
 _MAX_CLASS = 2**31
+_UNNAMED = itertools.repeat("a value")
 _STARTS_WITH_BOX = re.compile(r"\s*(?:[-+.\deE]+[ \t,]+){4}[-+.\d]")
 
 
@@ -55,7 +58,9 @@ def names_from_yaml(file: str, text: str) -> Names | None:
 
 def read_yolo(texts: list[tuple[str, str]], names: Names | None) -> Marks:
     """From each file's name and text."""
-    entries, rows = [], []
+    entries = []
+    facts: list[Any] = []  # each box's entry, line and class
+    every_corner: list[float] = []
     classes: dict[str, tuple[str, int]] = {}  # by how a line spells them
     keypoints = bool(names and names.keypoints)
     for number, (file, text) in enumerate(texts):
@@ -72,12 +77,13 @@ def read_yolo(texts: list[tuple[str, str]], names: Names | None) -> Marks:
             except ValueError as error:
                 entry.problem = f"line {place}: {error}"
                 break
-            rows.append((number, place, classes[fields[0]][0], *corners))
+            facts += number, place, classes[fields[0]][0]
+            every_corner += corners
     declared = [(name, n) for n, name in names.by_number.items()] if names else list(classes.values())
     return Marks(
         "YOLO",
         entries,
-        box_table(zip(*rows, strict=True)),
+        box_table(facts[::3], facts[1::3], facts[2::3], every_corner),
         [(name, n + 1) for name, n in declared],
         relative=True,
         remark=f"class names from {names.file}"
@@ -99,13 +105,13 @@ def _corners(fields: list[str]) -> tuple[float, float, float, float]:
     """Of a box or a polygon. An odd value at the end is a confidence."""
     if len(fields) < 4:
         raise ValueError(f"it has {len(fields) + 1} values, and a box is `class x y width height`")
-    values = [coordinate(field, "a value") for field in fields[: len(fields) // 2 * 2]]
+    values = coordinates(fields[: len(fields) // 2 * 2], _UNNAMED)
     if len(values) == 4:
         x, y, width, height = values
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     else:
         corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    if max(corners[2] - corners[0], corners[3] - corners[1]) >= 2:
+    if corners[2] - corners[0] >= 2 or corners[3] - corners[1] >= 2:
         raise ValueError(
             f'"{" ".join(fields)[:60]}" is twice the image or more: YOLO gives shares of it, such as 0.25'
         )
