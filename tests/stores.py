@@ -13,6 +13,8 @@ import time
 import urllib.request
 from pathlib import Path
 
+from evenshard.core import object_store
+
 KEY, SECRET = "test-key-id", "test-secret-that-must-not-show"
 # Where .ci/services puts the programs.
 PROGRAMS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evenshard" / "services" / "bin"
@@ -49,6 +51,27 @@ def s3_environment(port):
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
+
+
+@contextlib.contextmanager
+def only(**variables):
+    """These variables, with none of the user's own settings, and new clients."""
+    import pytest
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+            patch.delenv(name)
+        unread = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+        for name, value in {
+            **unread,
+            "CLOUDSDK_CONFIG": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            **variables,
+        }.items():
+            patch.setenv(name, value)
+        object_store._shared.cache_clear()
+        yield
+    object_store._shared.cache_clear()
 
 
 def s3_client(port):
@@ -169,7 +192,7 @@ class Proxy:
             await self._stop.wait()
             server.close()
 
-        self._thread = threading.Thread(target=asyncio.run, args=[serve()])
+        self._thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
         self._thread.start()
         started.wait()
         return self

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import multiprocessing
 import os
@@ -33,20 +32,6 @@ DATA = random.Random(0).randbytes(3_000_000)
 _folders = itertools.count()
 
 
-@contextlib.contextmanager
-def environment(**variables):
-    """With none of the user's own settings, and new clients."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
-            patch.delenv(name)
-        unread = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
-        for name, value in {**unread, "AWS_EC2_METADATA_DISABLED": "true", **variables}.items():
-            patch.setenv(name, value)
-        object_store._shared.cache_clear()
-        yield
-    object_store._shared.cache_clear()
-
-
 @pytest.fixture(scope="module")
 def s3_port(tmp_path_factory):
     stores.need("weed")
@@ -63,7 +48,7 @@ def gcs_address(tmp_path_factory):
 
 @pytest.fixture
 def proxy(s3_port):
-    with stores.Proxy(s3_port) as proxy, environment(**stores.s3_environment(proxy.port)):
+    with stores.Proxy(s3_port) as proxy, stores.only(**stores.s3_environment(proxy.port)):
         proxy.root = f"s3://data/{next(_folders)}"
         yield proxy
 
@@ -75,7 +60,7 @@ def root(request):
         variables = stores.s3_environment(request.getfixturevalue("s3_port"))
     else:
         variables = {"STORAGE_EMULATOR_HOST": request.getfixturevalue("gcs_address")}
-    with environment(**variables):
+    with stores.only(**variables):
         yield f"{request.param}://data/{next(_folders)}"
 
 
@@ -195,7 +180,7 @@ def test_a_holder_that_was_replaced_says_so_and_leaves_the_new_lease(root, monke
 
 
 def test_near_ranges_and_a_tars_headers_take_few_requests_and_no_head(proxy):
-    path, starts = f"{proxy.root}/a", range(0, len(DATA), 3000)
+    path, starts = f"{proxy.root}/é [+%]~?.tar", range(0, len(DATA), 3000)
     storage.write(path, DATA)
     proxy.requests.clear()
     storage.read_ranges([path] * len(starts), starts, [2000] * len(starts))
@@ -212,17 +197,19 @@ def test_brief_failures_are_retried_and_lasting_ones_fail_the_read(proxy, monkey
     storage.write(path, DATA)
     proxy.refuse = proxy.cut = 1
     assert storage.read(path) == DATA and not proxy.refuse and not proxy.cut
+    proxy.cut = 1
+    assert storage.read_ranges([path], [5], [10**6]) == [DATA[5 : 5 + 10**6]] and not proxy.cut
     proxy.refuse = 100
     with pytest.raises(OSError, match="503"):
         storage.read_ranges([path], [0], [1])
-    assert proxy.refuse == 98
+    assert proxy.refuse == 97
 
 
 def test_retries_on_cloud_storage_end(gcs_address, monkeypatch):
     monkeypatch.setitem(gcs._PATIENCE, "retry", gcs._PATIENCE["retry"].with_timeout(1).with_delay(0.05, 0.1))
     with (
         stores.Proxy(int(gcs_address.rpartition(":")[2])) as proxy,
-        environment(STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{proxy.port}"),
+        stores.only(STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{proxy.port}"),
     ):
         storage.write("gs://data/retried", b"x")
         proxy.refuse = 2
@@ -237,7 +224,7 @@ def test_a_profile_is_enough(s3_port, tmp_path):
         f"[profile lab]\nregion = us-east-1\nendpoint_url = http://127.0.0.1:{s3_port}\n"
         f"aws_access_key_id = {stores.KEY}\naws_secret_access_key = {stores.SECRET}\n"
     )
-    with environment(AWS_CONFIG_FILE=str(tmp_path / "config"), AWS_PROFILE="lab"):
+    with stores.only(AWS_CONFIG_FILE=str(tmp_path / "config"), AWS_PROFILE="lab"):
         assert storage.read("s3://data/ready") == b"yes"
 
 
@@ -245,7 +232,7 @@ def test_a_profile_is_enough(s3_port, tmp_path):
 def test_wrong_or_missing_keys_give_a_remedy_and_no_secret(s3_port, keys):
     variables = stores.s3_environment(s3_port) | {"AWS_SECRET_ACCESS_KEY": stores.SECRET + "!"}
     with (
-        environment(**{name: value for name, value in variables.items() if keys or "KEY" not in name}),
+        stores.only(**{name: value for name, value in variables.items() if keys or "KEY" not in name}),
         pytest.raises(PermissionError, match="AWS_ variables" if keys else "no credentials") as caught,
     ):
         storage.read("s3://data/ready")
@@ -268,6 +255,7 @@ def test_a_build_from_bucket_to_bucket_equals_the_local_one_and_can_be_replaced_
         evenshard.build(source, output, quiet=True)
     evenshard.build(source, output, shards=2, overwrite=True, quiet=True)
 
+    assert storage.read(f"{output}/manifest.json").decode() == (tmp_path / "ds" / "manifest.json").read_text()
     assert contents(output) == contents(tmp_path / "ds")
     assert not any(stores.SECRET.encode() in data for data in contents(output).values())
     remote, local = evenshard.open(output, "train"), evenshard.open(tmp_path / "ds", "train")

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import urllib.parse
 from collections.abc import Iterator
 from typing import IO
 
@@ -9,6 +10,8 @@ import boto3
 import botocore
 from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 
 from evenshard.core.buckets import CONNECT_SECONDS, CONNECTIONS, READ_SECONDS, failure
@@ -42,10 +45,13 @@ class S3Bucket:
                 read_timeout=READ_SECONDS,
                 retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
             )
-            if session.get_credentials() is None:  # a public bucket needs none
+            self._credentials = session.get_credentials()
+            if self._credentials is None:  # a public bucket needs none
                 config = config.merge(Config(signature_version=botocore.UNSIGNED))
                 self._remedy = "no credentials were found: set AWS_PROFILE or run `aws configure`"
             self._client = session.client("s3", config=config)
+            link = self._client.generate_presigned_url("get_object", {"Bucket": name, "Key": "k"})
+            self._address: str | None = link.partition("?")[0].removesuffix("k")
 
     def _url(self, key: str) -> str:
         return f"s3://{self._name}/{key}"
@@ -85,6 +91,8 @@ class S3Bucket:
     def get(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
         part = {} if size is None else {"Range": f"bytes={offset}-{offset + size - 1}"}
         with self._asking(key):
+            if part and (data := self._get_directly(key, part)) is not None:
+                return data
             for attempt in itertools.count(1):
                 try:
                     body = self._client.get_object(Bucket=self._name, Key=key, **part)["Body"]
@@ -98,6 +106,24 @@ class S3Bucket:
                     if attempt == ATTEMPTS:
                         raise
         return b""
+
+    def _get_directly(self, key: str, headers: dict[str, str]) -> bytes | None:
+        """The client's signer and connections alone, at half the CPU. All that goes wrong is left to the client."""
+        if (address := self._address) is None:
+            return None
+        request = AWSRequest("GET", address + urllib.parse.quote(key), headers)
+        if self._credentials:
+            keys = self._credentials.get_frozen_credentials()
+            S3SigV4Auth(keys, "s3", self._client.meta.region_name).add_auth(request)
+        with contextlib.suppress(exceptions.BotoCoreError):
+            answer = self._client._endpoint.http_session.send(request.prepare())
+            if answer.status_code == 206 and str(len(answer.content)) == answer.headers.get("Content-Length"):
+                return answer.content
+            if (
+                300 <= answer.status_code < 404
+            ):  # the bucket is in another region, say, which only the client can follow
+                self._address = None
+        return None
 
     def put(self, key: str, file: IO[bytes], size: int) -> None:
         with self._asking(key):
