@@ -79,7 +79,7 @@ def make_wheel(folder: Path) -> Path:
     info = f"evenshard-{VERSION}.dist-info"
     metadata = ["Metadata-Version: 2.1", "Name: evenshard", f"Version: {VERSION}"]
     metadata += (f"Requires-Dist: {each}" for each in _pinned_requirements())
-    files = dict(_package_files()) | {
+    files = dict(sorted(_package_files())) | {
         f"{info}/METADATA": "\n".join([*metadata, ""]).encode(),
         f"{info}/WHEEL": b"Wheel-Version: 1.0\nGenerator: evenshard\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
@@ -101,7 +101,7 @@ def _package_files() -> Iterator[tuple[str, bytes]]:
         spec = importlib.util.find_spec(package)
         assert spec and spec.origin
         folder = Path(spec.origin).parent
-        for file in sorted(folder.rglob("*")):
+        for file in folder.rglob("*"):
             parts = file.relative_to(folder).parts
             if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts):
                 yield "/".join([*package.split("."), *parts]), file.read_bytes()
