@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from evenshard.core import example
 from evenshard.core.census import Census
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
 from evenshard.core.model import Source
 from evenshard.core.rope import Rope
+from evenshard.core.tables.encoding import examples
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,4 +69,4 @@ class Transformed:
     def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
         if cargo is None or cargo.schema.metadata != self.MARK:
             return self.source.encode(refs, cargo, layout)
-        return example.examples(map(example.feature, cargo.column_names, cargo.columns))
+        return examples(dict(zip(cargo.column_names, cargo.columns, strict=True)))

@@ -49,6 +49,21 @@ class Cells:
             return pc.if_else(escaped, pc.replace_substring(found, '""', '"'), found)
         return found
 
+    def floats(self) -> np.ndarray | None:
+        """Every cell as a number, read where it lies. None if one is not a number, or has a leading zero."""
+        _, bounds, text = self.spans.buffers()
+        data, starts = np.frombuffer(text, np.uint8), np.frombuffer(bounds, np.int32)[:-1:2].astype(np.intp)
+        if ((data[1:].take(starts, mode="clip") - np.uint8(48) < 10) & (data.take(starts) == 48)).any():
+            return None
+        even = pa.py_buffer(b"\x55" * (len(self.spans) // 8 + 1))  # a cast passes over what is null
+        try:
+            found = pa.Array.from_buffers(pa.string(), len(self.spans), [even, bounds, text]).cast(
+                pa.float64()
+            )
+        except pa.ArrowInvalid:
+            return None
+        return np.frombuffer(found.buffers()[1], np.float64, len(found))[::2].copy()
+
     def record(self, number: int) -> list[str]:
         return self.texts(self.firsts[number] + np.arange(self.counts[number])).to_pylist()
 
@@ -106,7 +121,9 @@ def split(text: bytes, syntax: Syntax, where: str, line: int = 1, width: int = 0
     lines = np.arange(line, line + len(firsts))
     breaks = np.empty(0, np.int64)
     if len(opens) and count_lines(text) != len(firsts):
-        breaks = np.flatnonzero((data == _LF) | (data == _CR) & (np.append(data[1:], 0) != _LF))
+        breaks = marks[
+            (data[marks] == _LF) | (data[marks] == _CR) & (data.take(marks + 1, mode="clip") != _LF)
+        ]
         lines = line + np.searchsorted(breaks, starts[firsts])
 
     if syntax.separator == " " and (syntax.aligned or (counts != width).any()):
@@ -132,7 +149,7 @@ def split(text: bytes, syntax: Syntax, where: str, line: int = 1, width: int = 0
             )
         starts[cells[sound]] += 1
         stops[cells[sound]] -= 1
-        if b'""' in text:
+        if np.count_nonzero(data == _QUOTE) > 2 * len(opens):
             escaped = np.zeros(len(starts), bool)
             escaped[cells[sound]] = True
 
@@ -169,10 +186,11 @@ def _among(text: bytes, wanted: bytes) -> np.ndarray:
     return mask
 
 
-def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each run of True starts and stops."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-    return edges[::2], edges[1::2]
+def _runs(text: bytes, wanted: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run of these bytes starts and stops. There must be one."""
+    places = np.flatnonzero(_among(text, wanted))
+    apart = np.flatnonzero(np.diff(places) > 1)
+    return places[np.append(0, apart + 1)], places[np.append(apart, -1)] + 1
 
 
 def _past(text: bytes, places: np.ndarray, padding: bytes, forwards: bool) -> np.ndarray:
@@ -183,7 +201,7 @@ def _past(text: bytes, places: np.ndarray, padding: bytes, forwards: bool) -> np
     padded = np.flatnonzero(_among(beside.tobytes(), padding) & (forwards | (places > 0)))
     if not len(padded):
         return places
-    starts, stops = _runs(_among(text, padding))
+    starts, stops = _runs(text, padding)
     run = np.searchsorted(starts, places[padded], "right" if forwards else "left") - 1
     places = places.copy()
     places[padded] = (stops if forwards else starts)[run]
@@ -195,7 +213,7 @@ def _quoted(text: bytes, syntax: Syntax) -> tuple[np.ndarray, np.ndarray]:
     if not syntax.quotes or b'"' not in text:
         return np.empty(0, np.int64), np.empty(0, np.int64)
     data = np.frombuffer(text, np.uint8)
-    starts, stops = _runs(data == _QUOTE)
+    starts, stops = _runs(text, b'"')
     before = _past(text, starts, syntax.padding, forwards=False)
     leading = (before == 0) | _among(data[before - 1].tobytes(), b"\n\r" + syntax.separators)
     # An even run of quotes changes nothing. An odd run after a separator opens or closes a field, and

@@ -31,7 +31,7 @@ class Converter:
             return False
         if name in schema.declared:
             return schema.declared[name] != "string"
-        return name == schema.label or not schema.seen[name] & TEXT
+        return bool(name == schema.label and schema.regression) or not schema.seen[name] & TEXT
 
     def cargo(self, layout: Layout) -> dict[str, pa.Array]:
         found = {}

@@ -18,6 +18,7 @@ MAX_COLUMNS = 100_000
 MAX_TITLE = 50  # rows above the header
 _SEPARATORS = "\t;,|"  # on a tie, the one that is rarer inside values
 _SAMPLE_ROWS = 2_000
+_NUMBER = r"^[+-]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?|(?i:inf))$"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
 
 
@@ -118,26 +119,33 @@ def _syntax(
         return syntax, found, usual[0][0] if usual and usual[0][1] * 3 >= len(counts[MAX_TITLE:]) else 1
 
     def rank(reading: tuple[Syntax, Cells, int]) -> tuple[int, float] | None:
-        _, found, width = reading
+        syntax, found, width = reading
         fits = found.counts[:_SAMPLE_ROWS] == width
         first = int(fits.argmax()) if width > 1 else MAX_TITLE + 1
         if first > MAX_TITLE or (first and fits.sum() < 2) or fits[first:].mean() < 0.5:
             return None
+        if (
+            first
+            and syntax.aligned
+            and not separator
+            and not any(map(_is_number, found.record(np.flatnonzero(fits)[1])))
+        ):
+            return None  # one column of phrases under its name
         return first, -fits[first:].mean()
 
     readings, errors = [], []
     for each in separator or [*(s for s in _SEPARATORS if s.encode() in text), " "]:
-        if each == " " and not separator and any(map(rank, readings)):
+        if each == " " and not separator and (errors or any(map(rank, readings))):
             break
         try:
             readings.append(read(Syntax(each, quotes, aligned=each == " ")))
         except DataError as error:  # quotes that are sound under another separator, or under none
             errors.append(error)
-    ranked = [reading for reading in readings if rank(reading)]
-    if errors and not ranked:
+    ranked = sorted((place, i) for i, reading in enumerate(readings) if (place := rank(reading)))
+    if errors and not (ranked and ranked[0][0][0] == 0):
         raise errors[0]
     if ranked:
-        syntax, found, width = min(ranked, key=lambda reading: rank(reading) or ())
+        syntax, found, width = readings[ranked[0][1]]
     else:
         syntax, found, width = read(Syntax(separator or ",", quotes, aligned=separator == " "))
         width = int(found.counts[0]) if len(found.counts) else 0
@@ -155,8 +163,7 @@ class _Kinds:
     def __init__(self, found: Cells, grid: np.ndarray) -> None:
         self.texts = found.texts(grid)
         self.width = grid.shape[1]
-        pattern = r"^[+-]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?|(?i:inf))$"
-        self.number = numbers.mask(pc.match_substring_regex(self.texts, pattern)).reshape(grid.shape)
+        self.number = numbers.mask(pc.match_substring_regex(self.texts, _NUMBER)).reshape(grid.shape)
         self.word = ~self.number & ~numbers.is_missing(self.texts).reshape(grid.shape)
 
     def numeric(self, below: int) -> np.ndarray:
@@ -191,12 +198,13 @@ def _header(
     names = _trimmed(found.record(at))
     verdict = _is_header(kinds, row, is_name, found.record(at))
     above = _trimmed(found.record(at - 1)) if at and not row and not verdict else []
-    if len(above) > 1 and not any(re.fullmatch(r"[+-]?[\d.]+", cell) for cell in above):
+    if len(above) > 1 and not any(map(_is_number, above)):
         # A header of another length than the rows.
+        comment = above[0].startswith("#")
         above = above[1:] if above[0] == "#" else above
-        if len(above) in (width, width - 1):  # R gives its row names no heading
+        if len(above) in (width, width - (not comment)):  # R gives its row names no heading
             return at - 1, [""] * (width - len(above)) + above
-        if header or (len(above) > 2 and not above[0].startswith("#")):
+        if header or (len(above) > 2 and not comment):
             raise DataError(
                 f"{where} line {found.lines[at - 1]} has {len(above)} names, but rows have {width} fields: "
                 f"mend the header, or pass --skip-lines {found.lines[at - 1]} --no-header"
@@ -217,6 +225,10 @@ def _header(
                 f"delete one, or pass --skip-lines {found.lines[at]} to use the second"
             )
     return at, [names[0].removeprefix("# "), *names[1:]]
+
+
+def _is_number(cell: str) -> bool:
+    return len(cell) < 100 and bool(re.match(_NUMBER, cell))
 
 
 def _trimmed(record: list[str]) -> list[str]:

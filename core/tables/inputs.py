@@ -10,7 +10,7 @@ from evenshard.core import files
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
 from evenshard.core.files import File
-from evenshard.core.split_names import TRAIN, split_of_folder
+from evenshard.core.split_names import split_of_folder
 
 PACKED = r"(\.(gz|bz2|xz))?$"
 _NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_committed|_started|(readme|licen[cs]e|changelog)(\.\w+)?$)", re.I)
@@ -56,9 +56,9 @@ def split_word(name: str) -> tuple[str | None, str]:
 
 
 def named_splits(names: Sequence[str]) -> list[str | None]:
-    """The splits that names stand for. A lone `test.csv` is not one: there must be `train` and another."""
+    """The splits that names stand for. A lone `test.csv` is not one: there must be two."""
     splits = [split_word(name)[0] for name in names]
-    return splits if TRAIN in splits and set(splits) - {TRAIN, None} else [None] * len(names)
+    return splits if len(set(splits) - {None}) > 1 else [None] * len(names)
 
 
 def distinct_names(names: Sequence[str], paths: Sequence[str]) -> list[str]:

@@ -111,7 +111,8 @@ def parse(texts: pa.Array, known: np.ndarray, decimal: str | None = None) -> Num
 
 def survey(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """What the values of each column show, however they were written."""
-    size = np.abs(values)
+    # NumPy is slow to reduce along short rows.
+    size = np.abs(values, order="F" if len(known) < 32 else "K")
     largest = size.max(axis=0, initial=0)  # NaN where there is a gap
     gaps = np.isnan(largest)
     present = np.full(len(known), len(values) > 0)

@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns, example, hashing
+from evenshard.core import columns
+from evenshard.core.errors import DataError
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
 from evenshard.core.model import Batch, Notes, Reject
 from evenshard.core.patterns import NamePattern
 from evenshard.core.rope import Rope
 from evenshard.core.tables import numbers, statistics
+from evenshard.core.tables.encoding import examples, row_hashes
 from evenshard.core.tables.selection import listed
 
 
@@ -59,45 +61,14 @@ def class_names(values: pa.Array) -> pa.Array:
         names = class_names(items)
         present = columns.offsets_of(numbers.mask(names.is_valid()))[columns.offsets_of(lengths)]
         return pa.ListArray.from_arrays(present, names.drop_null(), mask=pa.array(np.diff(present) == 0))
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.string())
     coded = values.dictionary_encode()
     texts = [
         unicodedata.normalize("NFC", text).strip() for text in coded.dictionary.cast(pa.string()).to_pylist()
     ]
     return pa.array([None if text in numbers.NO_LABEL else text for text in texts], pa.string()).take(
         coded.indices
-    )
-
-
-def row_hashes(stored: Iterable[pa.Array], rows: int) -> np.ndarray:
-    total = np.zeros(rows, np.uint64)
-    for column in stored:
-        total = hashing.mix(total + _hashes(column))
-    return total
-
-
-def _hashes(column: pa.Array) -> np.ndarray:
-    if pa.types.is_nested(column.type):
-        items, lengths = columns.unlist(column)
-        values = items.to_numpy(zero_copy_only=False) if pa.types.is_primitive(items.type) else _hashes(items)
-        return _hash_spans(values.view(np.uint8), columns.offsets_of(lengths) * values.itemsize)
-    if pa.types.is_primitive(column.type):
-        filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
-        values = filled.to_numpy(zero_copy_only=False)
-        bits = values.view(f"u{values.itemsize}").astype(np.uint64)
-    elif len(pc.unique(column[:200])) < 100:
-        coded = column.dictionary_encode(null_encoding="encode")
-        bits = hashing.hash_texts(coded.dictionary)[coded.indices.to_numpy()]
-    else:
-        bits = hashing.hash_texts(column)
-    if column.null_count:
-        bits[numbers.mask(column.is_null())] = 0x9E3779B97F4A7C15
-    return bits
-
-
-def _hash_spans(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    view: Any = data.data
-    return hashing.hash_bytes(
-        view[a:b] for a, b in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True)
     )
 
 
@@ -156,19 +127,29 @@ class RowSource:
                 pa.string()
             )
         elif self.group_pattern and rows.names is not None:
-            refs["group"] = pa.array(
-                map(self.group_pattern.value, rows.names.fill_null("").to_pylist()), pa.string()
-            )
+            refs["group"] = pa.array(map(self._group_of, rows.names.to_pylist()), pa.string())
         elif self.group_pattern:
-            refs["group"] = pa.repeat(pa.scalar(self.group_pattern.value(rows.where), pa.string()), count)
+            refs["group"] = pa.repeat(
+                pa.scalar(self._group_of(rows.where or "(in memory)"), pa.string()), count
+            )
         tables = [pa.table(refs), pa.table(rows.cargo)]
         if not kept.all():
             tables = [table.filter(kept) for table in tables]
         return Batch(tables[0], tables[1], layout, votes, notes, total)
 
+    def _group_of(self, name: str | None) -> str | None:
+        assert self.group_pattern
+        group = self.group_pattern.value(name) if name else None
+        if name and group is None:
+            raise DataError(
+                f"--group-by: {name} does not fit '{self.group_pattern.text}'. A pattern is matched against "
+                "--name-column, or else the file's name"
+            )
+        return group
+
     def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
         table = completed(refs, cargo, layout)
-        return example.examples(example.feature(f.name, as_stored(table[f.name], f)) for f in layout.features)
+        return examples({f.name: as_stored(table[f.name], f) for f in layout.features})
 
     def measure(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout, sampled: Any) -> dict[str, Any]:
         features = [feature for feature in layout.features if feature.name not in (NAME_KEY, LABEL_KEY)]

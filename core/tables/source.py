@@ -103,7 +103,7 @@ class TableSource(RowSource):
         if len(tables) < len(every):
             notes.skipped["files with no rows"] += len(every) - len(tables)
         names = inputs.distinct_names([scan.name for scan in tables], [scan.path for scan in tables])
-        splits = inputs.named_splits([scan.name for scan in tables])
+        splits = inputs.named_splits(names)
         tables = [
             dataclasses.replace(
                 scan, name=(scan.split or "") if self.held else name, split=scan.split or split

@@ -50,5 +50,22 @@ class TextRows:
     def column(self, name: str) -> pa.Array:
         return self.texts([name])
 
-    def numbers(self, names: list[str], known: np.ndarray) -> numbers.Numbers:
-        return numbers.parse(self.texts(names), known, self._decimal)
+    def numbers(self, names: list[str], known: np.ndarray) -> "numbers.Numbers":
+        return self._all_numbers(names, known) or numbers.parse(self.texts(names), known, self._decimal)
+
+    def _all_numbers(self, names: list[str], known: np.ndarray) -> "numbers.Numbers | None":
+        """A shorter way to the same result, for a block that is mostly floats and holds nothing else."""
+        others = np.flatnonzero(known & numbers.POINT == 0)
+        whole = names == list(self._positions) and len(self._firsts) * len(names) * 2 == len(
+            self._cells.spans
+        )
+        if not whole or self._decimal or len(others) > len(names) / 4 or (known & numbers.GAP).any():
+            return None
+        values = self._cells.floats()
+        if values is None or not np.isfinite(values).all():
+            return None
+        values = values.reshape(-1, len(names))
+        seen = known | numbers.survey(values, known)
+        if len(others):
+            seen[others] = numbers.parse(self.texts([names[i] for i in others]), known[others]).seen
+        return None if (seen & numbers.LONG).any() else numbers.Numbers(values, seen)
