@@ -6,7 +6,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from apache_beam.options.pipeline_options import (
@@ -19,6 +19,8 @@ from apache_beam.options.pipeline_options import (
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from evenshard.core import storage
+from evenshard.core.errors import UsageError
 from evenshard.core.version import VERSION
 
 # In an editable install these lie in folders of their own.
@@ -53,11 +55,22 @@ def prepare(options: PipelineOptions, scratch: str) -> None:
     setup.save_main_session = False  # every step is a function of this package
     if not _has_package(options):
         setup.extra_packages = [*(setup.extra_packages or ()), str(make_wheel(Path(scratch)))]
-    if "flink" in (options.view_as(StandardOptions).runner or "").lower():
+    if _runs_on(options, "flink"):
         given = {flag.partition("=")[0] for flag in options._flags}
         for view, name, value in _FLINK_DEFAULTS:
             if f"--{name}" not in given:
                 setattr(options.view_as(view), name, value)
+
+
+def check_reach(options: PipelineOptions, paths: Iterable[str]) -> None:
+    """Dataflow's workers would take a local path for one on their own disks, and lose the dataset."""
+    for path in paths:
+        if _runs_on(options, "dataflow") and not storage.is_remote(path):
+            raise UsageError(f"Dataflow's workers cannot reach {path}: give a gs:// path")
+
+
+def _runs_on(options: PipelineOptions, runner: str) -> bool:
+    return runner in (options.view_as(StandardOptions).runner or "").lower()
 
 
 def _has_package(options: PipelineOptions) -> bool:

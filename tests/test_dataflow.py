@@ -99,7 +99,6 @@ def test_parameters_become_options_and_the_services_flags_go_to_beam(launched):
         ("kind=sound input=gs://data/a", "one of images"),
         ("kind=table input=gs://data/a quick=true", "does not take quick"),
         ("kind=images input=gs://data/a quick=yes", "true or false"),
-        ("kind=images input=/photos", "cannot reach /photos"),
         ('kind=images input=["gs://data/a"', "no JSON list"),
     ],
 )
@@ -137,6 +136,17 @@ def test_the_graph_of_every_kind_is_small_and_brings_the_package(dry_run, kind):
     assert any(b"evenshard-" in name for name in staged) and not any(
         b"main_session" in name for name in staged
     )
+
+
+@pytest.mark.parametrize("name", ["input", "output"])
+def test_a_local_path_is_refused(dry_run, name):
+    with pytest.raises(evenshard.UsageError, match="cannot reach /photos"):
+        dry_run("--kind=images", f"--{name}=/photos")
+
+
+def test_the_graph_with_tensorflow_transform_is_taken_too(dry_run):
+    steps = dry_run("--kind=table", "--normalize=true").proto_pipeline.components.transforms.values()
+    assert any(step.unique_name.endswith("/Analyze") for step in steps)
 
 
 def test_the_templates_workers_run_in_its_own_image(dry_run, monkeypatch):

@@ -1,13 +1,15 @@
 """Amazon S3, and the servers that speak its protocol."""
 
 import contextlib
+import datetime
 import itertools
 import urllib.parse
 from collections.abc import Iterator
 from typing import IO
 
 import boto3
-import botocore
+import botocore.session
+import botocore.utils
 from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.auth import S3SigV4Auth
@@ -38,7 +40,9 @@ class S3Bucket:
         self._name = name
         self._remedy = "check the AWS_ variables or the profile in ~/.aws"
         with self._asking(""):
-            session = boto3.Session()
+            core = botocore.session.get_session()
+            core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+            session = boto3.Session(botocore_session=core)
             config = Config(
                 max_pool_connections=CONNECTIONS,
                 connect_timeout=CONNECT_SECONDS,
@@ -156,3 +160,11 @@ class S3Bucket:
 
 def _status(error: exceptions.ClientError) -> int | None:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _time(text: str) -> datetime.datetime:
+    """The client's own parser takes most of the time of a listing."""
+    try:
+        return datetime.datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return botocore.utils.parse_timestamp(text)

@@ -8,7 +8,6 @@ from typing import Any
 from parameters import KINDS, Parameter, parameters
 
 import evenshard
-from evenshard.core import declare, storage
 from evenshard.core.options import Build
 
 
@@ -25,12 +24,6 @@ def _value(name: str, text: str, parameter: Parameter) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise evenshard.UsageError(f'{name} is no JSON list such as ["a", "b"]: {error}') from None
-
-
-def _check_reach(name: str, value: Any) -> None:
-    for each in value if isinstance(value, tuple) else [value]:
-        if isinstance(each, declare.Input) and not storage.is_remote(each.path):
-            raise evenshard.UsageError(f"{name}: the workers cannot reach {each.path}: give a gs:// path")
 
 
 def launch(arguments: list[str]) -> None:
@@ -55,13 +48,9 @@ def launch(arguments: list[str]) -> None:
     )
     if given:
         raise evenshard.UsageError(f"kind={kind} does not take {min(given)}")
-    source = KINDS[kind](**read)
-    _check_reach("output", declare.Input(output))
-    for name in read:
-        _check_reach(name, getattr(source, name))
     if image := os.environ.get("EVENSHARD_WORKER_IMAGE"):
         beam_args = [f"--sdk_container_image={image}", "--sdk_location=container", *beam_args]
-    evenshard.build(source, output, beam_args=beam_args, **write)
+    evenshard.build(KINDS[kind](**read), output, beam_args=beam_args, **write)
 
 
 if __name__ == "__main__":
