@@ -77,6 +77,7 @@ def _holding(folder: str) -> Iterator[None]:
 def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
     from evenshard import cluster
 
+    cluster.check_reach(options, [job.output, *job.inputs])
     with tempfile.TemporaryDirectory() as scratch:
         try:
             cluster.prepare(options, scratch)
