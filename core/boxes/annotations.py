@@ -47,7 +47,7 @@ def read_annotations(
         join.add(marks, splits, binding or bool(each.given.split), shown)
     join.require_a_match(found)
 
-    lists = [listed for each in found if not each.given.split for listed in each.lists]
+    lists = [listed for each in found if not each.given.split for listed in each.lists if listed.names]
     if look_beside and not lists and not any(join.splits):
         lists = [
             listed for each, m in every if m.format == "Pascal VOC" for listed in lists_beside(each.given)
@@ -216,5 +216,6 @@ def _class_numbers(every: list[Marks], notes: Notes) -> dict[str, int] | None:
 
 def _summary(marks: Marks) -> str:
     where = "" if marks.file_per_image or not marks.entries else f" in {marks.entries[0].file}"
+    sound = sum(not entry.problem for entry in marks.entries)
     remark = f"; {marks.remark}" if marks.remark else ""
-    return f"{marks.format}{where}: {len(marks.boxes):,} boxes on {len(marks.entries):,} images{remark}"
+    return f"{marks.format}{where}: {len(marks.boxes):,} boxes on {sound:,} images{remark}"

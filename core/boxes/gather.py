@@ -156,7 +156,7 @@ def _drop_keypoint_copies(found: list[Found]) -> None:
 
 
 def _nothing_in(found: Found) -> str:
-    others = found.passed_over + [each.file for each in (*found.lists, *found.names)]
+    others = found.passed_over + [each.file for each in found.lists] + [each.file for each in found.names]
     kinds = Counter(os.path.splitext(name)[1].lower() or "unnamed" for name in others)
     held = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(5))
     what = f"it holds {held} files, such as {others[0]}" if others else "it holds images at most"

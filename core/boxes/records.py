@@ -108,7 +108,7 @@ def _upright(points: np.ndarray, orientation: np.ndarray) -> np.ndarray:
     return np.where(mirrored, 1 - points, points)
 
 
-def _count(notes: Notes, repair: str, which: np.ndarray) -> None:
+def _count(notes: Notes, repair: str, which: Any) -> None:
     if which.any():
         notes.add(Notes(repairs={repair: int(which.sum())}))
 

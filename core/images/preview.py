@@ -29,7 +29,7 @@ FEATURES = (
 
 def class_colour(number: int) -> tuple[int, ...]:
     """Steps of the golden ratio keep the hues of neighbouring numbers far apart."""
-    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.9, 0.95))
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.75, 1))
 
 
 def pictures(record: Mapping[str, Any], pixels: Pixels, side: int | None = None) -> list[np.ndarray]:
@@ -61,7 +61,7 @@ def _decoded(data: bytes, bands: Bands, full: tuple[int, int], size: tuple[int, 
 
 def _eight_bits(image: np.ndarray) -> np.ndarray:
     """A photo that was widened to stack with a deeper channel keeps its look."""
-    if image.dtype == np.uint8 or (image.min() >= 0 and 1 < image.max() <= 255):
+    if image.dtype == np.uint8 or (image.min() >= 0 and 127 < image.max() <= 255):
         return image.astype(np.uint8)
     return _stretched(image)
 
@@ -89,6 +89,7 @@ def _draw(picture: np.ndarray, boxes: np.ndarray, numbers: Sequence[int], captio
     font = cv2.FONT_HERSHEY_SIMPLEX, 0.3 + thickness / 16
     for (left, top, _, _), number, caption in zip(corners.tolist(), numbers, captions, strict=False):
         (wide, high), below = cv2.getTextSize(caption[:40], *font, 1)
+        top = max(0, top - high - below - 2)
         cv2.rectangle(
             picture, (left, top), (left + wide + 2, top + high + below + 2), class_colour(number), -1
         )

@@ -52,7 +52,7 @@ def histogram(series: Sequence[dict[str, Any] | None], ends: tuple[str, str] | N
     if not drawn:
         return None
     low, high = min(edges[0] for _, edges, _ in drawn), max(edges[-1] for _, edges, _ in drawn)
-    shapes = []
+    shapes: list[tuple[int, np.ndarray, Any]] = []
     for n, edges, counts in drawn:
         step = -(-len(counts) // MAX_BARS)
         starts = np.arange(0, len(counts), step)

@@ -53,7 +53,7 @@ def page(manifest: Manifest, statistics: dict[str, Any], folder: str) -> str:
 
 
 def _gallery(manifest: Manifest, folder: str) -> Html | None:
-    if manifest.image is None:
+    if manifest.image is None or all(feature.name != "image/encoded" for feature in manifest.features):
         return None
     from evenshard.core.report.gallery import gallery  # a table's build loads no image decoder
 
