@@ -43,8 +43,8 @@ class Batches:
 
     def sample(self, size: int) -> dict[str, np.ndarray]:
         """A batch from the start of the coming pass, to learn keys, types and shapes from."""
-        coming = self.step < self.sampler.steps
-        positions = self.sampler.positions(self.epoch, self.step) if coming else np.arange(1)
+        steps = range(self.step, self.sampler.steps)
+        positions = next(self.sampler.positions(self.epoch, steps), np.array([self.sampler.records - 1]))
         return self.form.whole_batch(self.rows.read(self.form.fields, positions[:size]))
 
     def prepare(self) -> None:
@@ -63,7 +63,7 @@ class Batches:
 
     def groups(self, epoch: int, steps: range) -> Iterator[list[np.ndarray]]:
         """The positions of each step, in groups that are worth reading together."""
-        positions = (self.sampler.positions(epoch, step) for step in steps)
+        positions = self.sampler.positions(epoch, steps)
         while group := list(itertools.islice(positions, max(1, self.at_once // self.sampler.batch_size))):
             yield group
 

@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,11 @@ class Dataset:
 
     def __getitem__(self, key: int | str) -> Record:
         return self.record(key)
+
+    def __getitems__(self, keys: Iterable[int | str]) -> list[Record]:
+        """Much faster than one by one. A DataLoader with a sampler of the user's own calls this."""
+        positions = np.array([self._position(key) for key in keys])
+        return self._plain.records(self._rows.read(self._plain.fields, positions)) if len(positions) else []
 
     def __iter__(self) -> Iterator[Record]:
         for block in self._rows.in_order(self._plain.fields):
@@ -109,9 +114,9 @@ class Dataset:
         """In the stored order; or, given a reader's arguments, in the order of its first pass."""
         if batch_size is None and not options:
             return self._names.to_pylist()
-        batches = self.batches(batch_size or 1, **options | {"decode": False, "resize": None})
-        epoch, steps = batches.begin()
-        positions = [batches.sampler.positions(epoch, step) for step in steps]
+        options.update(decode=False, resize=None)
+        batches = self.batches(batch_size or 1, **options)
+        positions = list(batches.sampler.positions(*batches.begin()))
         return self._names.take(np.concatenate(positions)).to_pylist() if positions else []
 
     def batches(
@@ -166,5 +171,6 @@ class Dataset:
         from evenshard.readers import to_torch
 
         for_loader = {key: options.pop(key) for key in to_torch.LOADER_OPTIONS.intersection(options)}
-        ranks = {} if {"rank", "world"} & options.keys() else to_torch.process_group()
-        return to_torch.loader(self.batches(batch_size, **options, **ranks), **for_loader)
+        if not {"rank", "world"} & options.keys():
+            options.update(to_torch.process_group())
+        return to_torch.loader(self.batches(batch_size, **options), **for_loader)

@@ -1,7 +1,7 @@
 """From a record's features to the keys of the dicts that users get."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,8 +32,7 @@ class Field(Protocol):
 
 
 def read_block(records: Records, fields: Sequence[Field], positions: np.ndarray) -> Block:
-    order = None if (positions[1:] >= positions[:-1]).all() else positions.argsort()
-    fetched = records.fetch(positions if order is None else positions[order])
+    fetched = records.fetch(positions)
     features = list({feature.name: feature for field in fields for feature in field.features}.values())
     try:
         values = example_parse.parse_ranges(fetched.payloads, features, fetched.place) if features else {}
@@ -41,11 +40,7 @@ def read_block(records: Records, fields: Sequence[Field], positions: np.ndarray)
         block = {key: column for field in fields for key, column in field.block(parsed).items()}
     except DataError as error:
         raise DataError(f"{error}; {records.remedy}") from None
-    if order is None:
-        return {key: column if column.flags.writeable else column.copy() for key, column in block.items()}
-    back = np.empty_like(order)
-    back[order] = np.arange(len(order))
-    return {key: column.take(back, 0) for key, column in block.items()}
+    return {key: column if column.flags.writeable else column.copy() for key, column in block.items()}
 
 
 def objects(items: Iterable[Any]) -> np.ndarray:
@@ -53,18 +48,21 @@ def objects(items: Iterable[Any]) -> np.ndarray:
 
 
 def dtype_of(feature: Feature) -> np.dtype:
-    return np.dtype(object if feature.storage == "bytes" else feature.dtype)
+    return np.dtype(object if feature.dtype in ("string", "bytes") else feature.dtype)
 
 
 def filler(feature: Feature, number: int = 0) -> Any:
     """What stands where there is no value."""
-    if feature.storage == "bytes":
+    if dtype_of(feature).kind == "O":
         return "" if feature.dtype == "string" else b""
     return {"f": np.nan, "c": np.nan, "i": number}.get(dtype_of(feature).kind, 0)
 
 
-def _flat(feature: Feature, parsed: Parsed) -> np.ndarray:
+def _flat(feature: Feature, parsed: Parsed, numbers: Mapping[str, int] | None = None) -> np.ndarray:
     values = parsed.values[feature.name]
+    if numbers:
+        labels = (v.decode() if isinstance(v, bytes) else str(v) for v in values.flat.tolist())
+        return np.array([numbers[label] for label in labels], np.int64)
     if not isinstance(values.flat, Spans):
         return values.flat
     if feature.dtype == "string":
@@ -80,6 +78,7 @@ class Fixed:
     feature: Feature
     mask: str | None = None  # the key that says which records lack it
     fill: int = 0
+    numbers: Mapping[str, int] | None = None  # of the classes, where the records hold something else
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -91,7 +90,7 @@ class Fixed:
 
     def block(self, parsed: Parsed) -> Block:
         present, shape = parsed.values[self.feature.name].present, tuple(n or 0 for n in self.feature.shape)
-        column = _flat(self.feature, parsed).reshape(np.count_nonzero(present), *shape)
+        column = _flat(self.feature, parsed, self.numbers).reshape(np.count_nonzero(present), *shape)
         if len(column) < len(present):
             if self.mask is None:
                 raise DataError(f'{parsed.fetched.place(int(present.argmin()))} has no "{self.feature.name}"')
@@ -115,6 +114,7 @@ class Listed:
     count: str  # the key of its length in a batch
     pad: Any = 0
     width: int = 0  # the least length in a batch
+    numbers: Mapping[str, int] | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -122,7 +122,7 @@ class Listed:
 
     def block(self, parsed: Parsed) -> Block:
         first, *others = self.features
-        counts, flat = parsed.values[first.name].counts, _flat(first, parsed)
+        counts, flat = parsed.values[first.name].counts, _flat(first, parsed, self.numbers)
         bounds = columns.offsets_of(counts).tolist()
         if others:
             flat = np.stack([flat, *(_flat(feature, parsed) for feature in others)], axis=1)
@@ -132,9 +132,10 @@ class Listed:
 
     def padded(self, rows: Sequence[np.ndarray] | np.ndarray) -> Block:
         counts = np.fromiter(map(len, rows), np.int64)
-        width, first = max(self.width, counts.max()), rows[0]
-        batch = np.full((len(rows), width, *first.shape[1:]), self.pad, first.dtype)
-        batch[np.arange(width) < counts[:, None]] = np.concatenate(list(rows))
+        flat = np.concatenate([row for row in rows if len(row)] or [rows[0]])
+        width = max(self.width, counts.max())
+        batch = np.full((len(rows), width, *flat.shape[1:]), self.pad, flat.dtype)
+        batch[np.arange(width) < counts[:, None]] = flat
         return {self.key: batch, self.count: counts}
 
 

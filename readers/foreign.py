@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import declare, example_parse, files, record_scan
+from evenshard.core import declare, example_parse, files, record_files, record_scan
 from evenshard.core.errors import DataError, UsageError
 from evenshard.core.example_parse_proto import NotExamples
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Bands, Feature, Pixels
@@ -24,7 +24,6 @@ from evenshard.readers.records import Records
 from evenshard.readers.rows import Rows
 
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 10_000, 32 << 20
-_BESIDE = (".json", ".jsonl", ".idx", ".index", ".txt", ".md", ".pb", ".pbtxt", ".csv", ".html", ".yaml")
 _RGB = Pixels(3, "uint8", (Bands(3, "uint8"),))
 
 
@@ -140,8 +139,7 @@ class _Files(Records):
 
     def _plain(self, file: files.File) -> files.File:
         """A compressed file has no random access, so its content waits in a temporary folder."""
-        start = file.read(0, 12)
-        if record_scan.is_tfrecord(start) or not files.is_compressed(start):
+        if not record_files.is_compressed(file):
             return file
         if self._work is None:
             self._work = tempfile.mkdtemp(prefix="evenshard-")
@@ -160,14 +158,10 @@ class _Files(Records):
 
 
 def _find(given: declare.Input) -> Iterable[files.File]:
-    for name, info in files.find(given):
-        if info.problem:
-            raise DataError(f"cannot read {info.path}: {info.problem}")
-        file = files.loose(name, info)
-        if name == MANIFEST and b'"xxh3_64"' in file.read(0, 1 << 16):
+    for file, is_data in record_files.find(given):
+        if file.name == MANIFEST and b'"xxh3_64"' in file.read(0, 1 << 16):
             raise UsageError(f"{given.path} is a dataset, with splits: use evenshard.open")
-        beside = name.lower().endswith(_BESIDE) and not record_scan.is_tfrecord(file.read(0, 12))
-        if info.path == given.path or not (beside or files.is_clutter(name)):
+        if is_data:
             yield file
 
 

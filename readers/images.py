@@ -50,7 +50,7 @@ class Image:
                     image = self._decode(block, row, resize)
                 except (ValueError, IndexError) as error:
                     raise DataError(f"{place(row)}: cannot decode its image: {error}") from None
-                images[row] = image if stacked else np.require(image, requirements="CW")
+                images[row] = image if stacked else np.require(image, requirements=("C", "W"))
 
         threads = min(threads, len(rows)) if len(block[self.key][0]) > _SMALL else 1
         if threads == 1:

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
+import operator
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +15,9 @@ from evenshard.core.errors import DataError
 from evenshard.core.example_parse import Spans
 from evenshard.core.record_scan import Place
 from evenshard.core.tfrecord import HEAD
+
+# Records that lie end to end: the first one's row, its file and offset there, and their range in memory.
+Run = tuple[int, int, int, int, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Records:
 
     def __init__(self, paths: Sequence[str], titles: Sequence[str], counts: Sequence[int]) -> None:
         self.paths, self.titles = list(paths), list(titles)  # a title is what messages call the file
+        self.is_remote = any(map(storage.is_remote, paths))
         self.firsts = columns.offsets_of(np.array(counts, np.int64))
 
     def __len__(self) -> int:
@@ -65,22 +72,40 @@ class Records:
         return [positions[start:stop] for start, stop in columns.batches(sizes, 8 << 20, 1 << 14)]
 
     def fetch(self, positions: np.ndarray) -> Fetched:
-        """`positions` ascend. Neighbours in a file are read as one."""
-        file, starts, stops = self._file_of(positions), self.offsets[positions], self.offsets[positions + 1]
-
-        place = self.place(positions)
-        runs = columns.runs(positions - np.arange(len(positions)) + file)
-        first, last = runs[:-1], runs[1:] - 1
-        pieces = storage.read_ranges(
-            [self.paths[number] for number in file[first].tolist()],
-            (starts[first] - self.offsets[self.firsts[file[first]]]).tolist(),
-            (stops[last] - starts[first]).tolist(),
-        )
-        try:
-            data = np.frombuffer(b"".join(pieces), np.uint8)  # type: ignore[arg-type]
-        except TypeError:
-            run = next(i for i, piece in enumerate(pieces) if isinstance(piece, OSError))
-            raise DataError(f"cannot read from {place(first[run])} on: {pieces[run]}") from None
-        offsets = columns.offsets_of(stops - starts)
+        """Neighbours in a file are read as one."""
+        file, starts = self._file_of(positions), self.offsets[positions]
+        offsets, place = columns.offsets_of(self.offsets[positions + 1] - starts), self.place(positions)
+        follows = (np.diff(positions) == 1) & (np.diff(file) == 0)
+        bounds = np.flatnonzero(np.concatenate([[True], ~follows, [True]]))
+        order = positions[bounds[:-1]].argsort()
+        first, stop = bounds[:-1][order], bounds[1:][order]
+        within = starts[first] - self.offsets[self.firsts[file[first]]]
+        runs = np.stack([first, file[first], within, offsets[first], offsets[stop]], axis=1).tolist()
+        data = np.empty(offsets[-1], np.uint8)
+        (self._read_remote if self.is_remote else self._read_local)(runs, data.data, place)
         record_scan.check(data, offsets, place)
         return Fetched(positions, Spans(data, offsets[:-1] + HEAD, offsets[1:] - 4), place)
+
+    def _read_remote(self, runs: list[Run], into: memoryview, place: Place) -> None:
+        paths, offsets, sizes = zip(*((self.paths[f], at, b - a) for _, f, at, a, b in runs), strict=True)
+        for (row, _, _, start, stop), piece in zip(
+            runs, storage.read_ranges(paths, offsets, sizes), strict=True
+        ):
+            if isinstance(piece, OSError):
+                raise DataError(f"cannot read from {place(row)} on: {piece}")
+            into[start:stop] = piece
+
+    def _read_local(self, runs: list[Run], into: memoryview, place: Place) -> None:
+        """Straight into place: for small records, a second copy is a fifth of all the work."""
+        for file, own in itertools.groupby(runs, operator.itemgetter(1)):
+            row = None
+            try:
+                with open(self.paths[file], "rb", buffering=0) as opened:
+                    descriptor = opened.fileno()
+                    for row, _, offset, start, stop in own:  # noqa: B007
+                        if os.preadv(descriptor, (into[start:stop],), offset) < stop - start:
+                            raise OSError("the file is shorter than it was")
+            except OSError as error:
+                raise DataError(
+                    f"cannot read from {place(next(own)[0] if row is None else row)} on: {error}"
+                ) from None

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from evenshard.core import storage
 from evenshard.readers.fields import Block, Field, Fixed, read_block
 from evenshard.readers.records import Records
 
@@ -28,8 +27,7 @@ class Rows:
     def at_once(self, fields: Sequence[Field]) -> int:
         """How many rows to read together: each call has a cost per feature, and each request its wait."""
         features = sum(len(field.features) for field in fields)
-        remote = any(map(storage.is_remote, self.records.paths[:1]))
-        budget = (32 if remote else min(32, 4 + features // 16)) << 20
+        budget = (32 if self.records.is_remote else min(32, 12 + features // 16)) << 20
         return max(1, min(8192, budget * len(self.records) // max(1, int(self.records.offsets[-1]))))
 
     def held(self, fields: Sequence[Field]) -> Block | None:
@@ -40,7 +38,7 @@ class Rows:
         held = self.held(fields)
         if held is None:
             return read_block(self.records, fields, positions)
-        return {key: column.take(positions, 0) for key, column in held.items()}
+        return {key: _take_aligned(column, positions) for key, column in held.items()}
 
     def in_order(self, fields: Sequence[Field]) -> Iterator[Block]:
         return (self.read(fields, part) for part in self.records.in_parts(np.arange(len(self.records))))
@@ -77,6 +75,17 @@ class Rows:
                 # One stored byte can become an int64.
                 growth = max(growth, 8 if any(f.storage == "int64" for f in field.features) else 1)
         return per_record * len(self.records) + growth * int(self.records.offsets[-1])
+
+
+def _take_aligned(column: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """TensorFlow takes over an array that starts at a multiple of 64 bytes, and copies any other."""
+    if column.dtype == object:
+        return column.take(positions, 0)
+    memory = np.empty(len(positions) * column[:1].nbytes + 64, np.uint8)
+    rows = np.ndarray(
+        (len(positions), *column.shape[1:]), column.dtype, memory.data, -memory.ctypes.data % 64
+    )
+    return column.take(positions, 0, rows, "clip")  # the default mode goes through a second buffer
 
 
 def _memory() -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -72,13 +73,16 @@ class Sampler:
         rest = self.records - full * self.batch_size
         return full * self.batch_size + (batch - full) * rest // (self._batches - full)
 
-    def positions(self, epoch: int, step: int) -> np.ndarray:
-        batch = step * self.world + self.rank
-        start, stop = self._start(batch), self._start(batch + 1)
-        return _order(self.records, self.seed, epoch)[start:stop] if self.shuffle else np.arange(start, stop)
+    def positions(self, epoch: int, steps: Iterable[int]) -> Iterator[np.ndarray]:
+        """The records of each of these steps."""
+        order = _order(self.records, self.seed, epoch) if self.shuffle else None
+        for step in steps:
+            batch = step * self.world + self.rank
+            start, stop = self._start(batch), self._start(batch + 1)
+            yield np.arange(start, stop) if order is None else order[start:stop]
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(1)
 def _order(records: int, seed: int, epoch: int) -> np.ndarray:
     # RandomState, unlike Generator, promises the same order in every version of NumPy.
     order = np.random.RandomState(

@@ -45,21 +45,29 @@ class Schema:
         self._taken.add(key)
         return key
 
-    def add(self, key: str, feature: Feature, missing: Collection[str], pad: Any = 0) -> None:
-        if None in feature.shape:
-            pad = 0 if dtype_of(feature).kind == "f" else filler(feature, pad)
-            self.fields.append(Listed(key, (feature,), self.free(f"{key}_count"), pad))
-        else:
-            mask = self.free(f"{key}_missing") if feature.name in missing else None
-            self.fields.append(Fixed(key, feature, mask, pad))
+    def add(self, key: str, feature: Feature, missing: Collection[str]) -> None:
+        self.fields.append(self._field(key, feature, missing, 0))
 
-    def add_label(self, key: str, feature: Feature, missing: Collection[str]) -> None:
+    def add_label(
+        self, key: str, feature: Feature, missing: Collection[str], numbers: dict[str, int] | None = None
+    ) -> None:
         self.label = key
-        self.add(key, feature, missing, pad=-1)
+        feature = dataclasses.replace(feature, dtype="int64") if numbers else feature
+        self.fields.append(dataclasses.replace(self._field(key, feature, missing, -1), numbers=numbers))
+
+    def _field(self, key: str, feature: Feature, missing: Collection[str], fill: int) -> Fixed | Listed:
+        if None not in feature.shape:
+            return Fixed(key, feature, self.free(f"{key}_missing") if feature.name in missing else None, fill)
+        pad = 0 if dtype_of(feature).kind == "f" else filler(feature, fill)
+        return Listed(key, (feature,), self.free(f"{key}_count"), pad)
 
 
 def of_columns(
-    features: Collection[Feature], missing: Collection[str], name: str | None, label: str | None
+    features: Collection[Feature],
+    missing: Collection[str],
+    name: str | None,
+    label: str | None,
+    numbers: dict[str, int] | None = None,
 ) -> Schema:
     """Each feature under its own key. With none, the records are given whole."""
     by_key = {feature.name: feature for feature in features}
@@ -70,7 +78,7 @@ def of_columns(
     for key, feature in shown.items():
         schema.add(key, feature, missing)
     if label:
-        schema.add_label(LABEL_KEY if "label" in shown else "label", by_key[label], missing)
+        schema.add_label(LABEL_KEY if "label" in shown else "label", by_key[label], missing, numbers)
     if not features:
         schema.fields.append(Payload())
     return schema
@@ -92,13 +100,22 @@ def of_manifest(manifest: Manifest, split: str) -> Schema:
     else:
         if classed and manifest.label and not label:
             missing.add(manifest.label)
-        name = None if manifest.kind == "records" else NAME_KEY
-        features = list(manifest.features)
-        if name and all(feature.name != name for feature in features):
-            features.append(Feature(name, "string", "bytes"))
-        schema = of_columns(features, missing, name, label)
+        if manifest.kind == "records":
+            schema = of_columns(manifest.features, missing, None, label, _renumbering(manifest))
+        else:
+            named = {NAME_KEY: Feature(NAME_KEY, "string", "bytes")} | {f.name: f for f in manifest.features}
+            schema = of_columns(named.values(), missing, NAME_KEY, label)
     schema.label_column, schema.class_numbers = manifest.label_column, manifest.class_numbers
     return schema
+
+
+def _renumbering(manifest: Manifest) -> dict[str, int] | None:
+    """Rebalanced records keep the labels that the other tool wrote, which need not be the class numbers."""
+    numbers = {str(number): number for number in manifest.class_numbers}
+    numbers |= dict(zip(manifest.classes, manifest.class_numbers, strict=True))
+    numbers |= {old: numbers[new] for old, new in (manifest.options.get("label_map") or {}).items()}
+    text = any(feature.name == manifest.label and feature.storage == "bytes" for feature in manifest.features)
+    return numbers if text or any(label != str(number) for label, number in numbers.items()) else None
 
 
 def _of_images(manifest: Manifest, facts: dict[str, Any], missing: set[str], label: str | None) -> Schema:

@@ -32,7 +32,10 @@ def dataset(batches: Batches) -> Any:
     rows = [sampler.batch_size if sampler.drop_last else None]
     signature = _signature(batches, [None, *rows] if form.is_rowwise else rows)
     data = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
-    data = data.unbatch() if form.is_rowwise else data
+    if form.is_rowwise:  # half the cost of `unbatch`
+        data = data.flat_map(
+            lambda *stack: tf.data.Dataset.from_tensor_slices(stack if stack[1:] else stack[0])
+        )
     options = tf.data.Options()
     if sampler.world > 1:  # this is one rank's share already
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

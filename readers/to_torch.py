@@ -27,6 +27,7 @@ def process_group() -> dict[str, int]:
 
 
 def loader(batches: Batches, **options: Any) -> Any:
+    batches.sample(1)  # loads the libraries that each worker of each pass would else load for itself
     return DataLoader(_BatchOfStep(batches), None, sampler=_Steps(batches), collate_fn=_tensors, **options)
 
 

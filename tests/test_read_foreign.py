@@ -49,6 +49,18 @@ def test_raw_tensors_come_back_with_their_names_from_plain_and_gzipped_files(tmp
     assert not list(temporary.glob("evenshard-*"))
 
 
+def test_rebalanced_records_give_class_numbers_for_their_text_labels(tmp_path):
+    path = write(tmp_path / "a", [{"kind": [kind]} for kind in (b"dog", b"cat", b"puppy")])
+    options = {"label_map": {"puppy": "dog"}, "shuffle": False, "quiet": True}
+    evenshard.build(evenshard.Records(path, label="kind"), tmp_path / "ds", **options)
+    ((x, y),) = evenshard.open(tmp_path / "ds").batches(3, x=["name", "kind"], y="kind")
+    assert list(zip(x["name"], x["kind"], y, strict=True)) == [
+        ("a:0", "dog", 1),
+        ("a:1", "cat", 0),
+        ("a:2", "puppy", 1),
+    ]
+
+
 def test_declared_images_are_decoded(tmp_path):
     pixels = (IMAGES[0] * 255).astype(np.uint8)
     path = write(

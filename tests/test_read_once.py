@@ -34,7 +34,7 @@ def test_ranks_share_every_record_once_in_equal_steps(records, size, world, shuf
             assert even_steps and "drop_last=True" in str(error) and "even_steps=False" in str(error)
             assert not any(steps * world <= records <= steps * world * size for steps in range(records + 1))
         return
-    batches = [sampler.positions(3, step).tolist() for sampler in samplers for step in range(sampler.steps)]
+    batches = [each.tolist() for sampler in samplers for each in sampler.positions(3, range(sampler.steps))]
     seen = sum(batches, [])
     assert len(set(seen)) == len(seen) and set(seen) <= set(range(records))
     assert all(len(batch) == size if drop_last else 1 <= len(batch) <= size for batch in batches)
@@ -106,6 +106,7 @@ def test_access_by_position_and_name_under_threads_and_pickling(folder):
     with ThreadPoolExecutor(4) as pool:
         assert [record["name"] for record in pool.map(data.__getitem__, range(100))] == data.names()
     assert [record["n"] for record in data] == list(range(100))
+    assert [record["n"] for record in data.__getitems__([40, 39, 39, "row40"])] == [40, 39, 39, 40]
     with pytest.raises(IndexError):
         data[100]
     with pytest.raises(KeyError):

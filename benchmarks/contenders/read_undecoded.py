@@ -1,0 +1,43 @@
+"""Reads names, labels and encoded images through a DataLoader: read_undecoded.py HOW DATASET."""
+
+import glob
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+BATCH = 128
+KEYS = {"image/encoded": "byte", "image/filename": "byte", "image/class/label": "int"}
+
+
+def ours(folder: str) -> Any:
+    import evenshard
+
+    return evenshard.open(folder).torch(BATCH, shuffle=True, decode=False, x=["image", "name"], y="label")
+
+
+def tfrecord_package(folder: str) -> Any:
+    """It checks no checksum, and shuffles within a window."""
+    from tfrecord.torch.dataset import TFRecordDataset
+
+    shards = [
+        TFRecordDataset(shard, index, KEYS, shuffle_queue_size=1024)
+        for shard, index in zip(
+            sorted(glob.glob(f"{folder}/train-*")), sorted(glob.glob(f"{folder}/index/train-*")), strict=True
+        )
+    ]
+    loader = torch.utils.data.DataLoader(torch.utils.data.ChainDataset(shards), BATCH)
+
+    def batches() -> Iterator[Any]:
+        return ((batch, batch["image/class/label"]) for batch in loader)
+
+    return batches()
+
+
+if __name__ == "__main__":
+    loader = {"evenshard": ours, "tfrecord": tfrecord_package}[sys.argv[1]](sys.argv[2])
+    start = time.perf_counter()
+    records = sum(len(labels) for _, labels in loader)
+    print(f"seconds={time.perf_counter() - start}\nrecords={records}")
