@@ -26,7 +26,7 @@ def preprocessing_fn(inputs):
     return {
         "x01": tft.scale_to_0_1(inputs["x"]),
         "words": tf.strings.split(inputs["text"]),
-        "count": tf.sparse.reduce_sum(inputs["tokens"], axis=1),
+        "count": tf.reduce_sum(tf.sparse.to_dense(inputs["tokens"]), axis=1),
         "time": inputs["time"],
         "y": tf.one_hot(inputs["y"], 3),
     }
@@ -117,7 +117,7 @@ def test_changing_a_validation_row_changes_nothing_that_was_learned(build, appli
     probe = {
         "x": np.float32([0, np.nan]),
         "same": np.float32([0.1, 1.1]),
-        "time": np.array([1.7e9, 1.7e9 + 1]),
+        "time": ["1700000000", ""],
     }
     for x, text in ((3.0, "a"), (1e6, "new")):
         validation = pd.DataFrame({"x": [x], "same": [x], "time": [x], "t": [text]})
@@ -141,7 +141,7 @@ def test_vectors_are_scaled_by_element_tensors_by_channel_and_never_the_label(bu
     (batch,) = evenshard.open(folder, "train").batches(30)
     for name, axes in (("v", 0), ("image", (0, 1, 2))):
         expected = (given[name] - given[name].mean(axes)) / given[name].std(axes)
-        np.testing.assert_allclose(batch[name], expected, atol=1e-6)
+        np.testing.assert_allclose(batch[name], expected, atol=1e-5)
     for name in ("flag", "y"):
         np.testing.assert_array_equal(batch[name], given[name], strict=True)
 

@@ -7,6 +7,7 @@ TensorFlow.
 """
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
@@ -22,7 +23,7 @@ from evenshard.core.preprocessing import scales
 from evenshard.core.preprocessing.outcome import Outcome, Transformed
 from evenshard.core.split_names import TRAIN
 from evenshard.core.steps import Assigned
-from evenshard.transforms.running import Every, One, Step, each, once
+from evenshard.transforms.running import Every, One, Step, call, once, runner_of
 
 
 class Preprocessed(NamedTuple):
@@ -40,16 +41,15 @@ class Preprocess(Step):
             raise UsageError("--normalize and --preprocess each give the whole transform: use one of them")
         if job.build.normalize and job.options.get("quick"):
             raise UsageError("--normalize needs the pixel statistics, which --quick leaves out")
-        measured = (
-            [Every(each(batches, scales.measure_train, job, One(census)))] if job.build.normalize else []
-        )
+        runner = runner_of(batches.pipeline)
+        measured = Every(batches | "Prepare" >> beam.Map(_prepare, job, runner, One(census)))
         script = _script(job.build.preprocess) if job.build.preprocess else None
         outcome = once(
-            batches.pipeline, analyze, job, script, One(census), One(statistics), Every(batches), *measured
+            batches.pipeline, analyze, job, script, One(census), One(statistics), Every(batches), measured
         )
         self.job = dataclasses.replace(job, source=cast(Source, Transformed(job.source)))
         return Preprocessed(
-            each(batches, transform, job, One(census), One(outcome)),
+            batches | "Transform" >> beam.Map(_transform, job, runner, One(census), One(outcome)),
             outcome | beam.Map(_census),
             outcome | beam.Map(_statistics),
         )
@@ -73,25 +73,38 @@ def analyze(
     census: Census,
     statistics: dict[str, Any],
     batches: Iterable[Assigned],
-    measured: Iterable[Any] = (),
+    measured: Iterable[Any],
 ) -> Outcome:
     if TRAIN not in statistics:
         raise UsageError(
             f"the transform is learned from {TRAIN}, and the splits are {', '.join(census.splits)}"
         )
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    from evenshard.transforms import preprocess_tft
-
     train = sorted((b for b in batches if scales.train_rows(b, census).any()), key=lambda b: b.ticket.index)
-    return preprocess_tft.analyze(job, script, census, statistics, train, scales.learned(measured))
+    return _tft().analyze(job, script, census, statistics, train, scales.learned(measured))
+
+
+def _tft() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    return importlib.import_module("evenshard.transforms.preprocess_tft")
+
+
+def _prepare(batch: Assigned, job: Job, runner: int | None, census: Census) -> Any:
+    if job.build.preprocess or any(scales.is_normalized(f, census.layout) for f in census.layout.features):
+        return call(runner, prepare, job, batch, census)
+    return batch.ticket.index, {}
+
+
+def prepare(job: Job, batch: Assigned, census: Census) -> Any:
+    _tft()  # the workers import it side by side now, and not one after the other
+    return scales.measure_train(job, batch, census) if job.build.normalize else (batch.ticket.index, {})
+
+
+def _transform(batch: Assigned, job: Job, runner: int | None, census: Census, outcome: Outcome) -> Assigned:
+    return call(runner, transform, job, batch, census, outcome) if outcome.inputs else batch
 
 
 def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> Assigned:
-    if not outcome.inputs:
-        return batch
-    from evenshard.transforms import preprocess_tft
-
-    return preprocess_tft.transform(job, batch, census, outcome)
+    return _tft().transform(job, batch, census, outcome)
 
 
 def _census(outcome: Outcome) -> Census:

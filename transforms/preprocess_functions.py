@@ -7,7 +7,7 @@ import sys
 import traceback
 import types
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -98,15 +98,23 @@ def _loaded(path: str, code: bytes) -> Callable[[Tensors], Tensors]:
     return module.preprocessing_fn
 
 
+def _parsed(texts: Any) -> Any:
+    if isinstance(texts, tf.SparseTensor):
+        return texts.with_values(_parsed(texts.values))
+    return tf.strings.to_number(tf.where(texts == "", "nan", texts), tf.float64)
+
+
 @dataclasses.dataclass
 class Storable:
     """Gives a function's outputs the types that an Example has, and notes which are just its inputs."""
 
     function: Callable[[Tensors], Tensors]
     protected: frozenset[str]
+    decimals: frozenset[str]  # the inputs that are float64, fed as text
     unchanged: set[str] = dataclasses.field(default_factory=set)
 
-    def __call__(self, inputs: Tensors) -> Tensors:
+    def __call__(self, given: Mapping[str, Any]) -> Tensors:
+        inputs = {name: _parsed(fed) if name in self.decimals else fed for name, fed in given.items()}
         outputs = {}
         for name, value in self.function(inputs).items():
             if value is inputs.get(name):

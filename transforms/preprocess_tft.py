@@ -54,7 +54,7 @@ def analyze(
     train: list[Assigned],
     moments: dict[str, scales.Scale],
 ) -> Outcome:
-    layout, inputs = census.layout, raw.inputs(census, statistics)
+    layout, inputs = census.layout, raw.inputs(job, census, statistics)
     function: Normalize | Script
     if script:
         function = Script(*script)
@@ -63,7 +63,9 @@ def analyze(
     if not inputs:
         raise UsageError("the records have no feature that can be transformed")
     protected = {NAME_KEY, LABEL_KEY, *(f.name for f in layout.features if is_protected(f.name, layout))}
-    storable = Storable(function, frozenset(protected))
+    storable = Storable(
+        function, frozenset(protected), frozenset(n for n in inputs if inputs[n].dtype == "float64")
+    )
     stamp = os.urandom(16).hex()  # the user's function may learn something else each time
     staged = dataclasses.replace(census, stamp=stamp).staged(job)
 
@@ -81,8 +83,7 @@ def analyze(
             thread.submit(_run_analyzers, storable, config, train if wanted else [], read, folder).result()
         _write_raw_metadata(inputs, folder)
         outputs = _features(tft.TFTransformOutput(folder), inputs)
-        for info in storage.walk(folder):
-            storage.write(staged + info.path.removeprefix(scratch), storage.read(info.path))
+        _copy(folder, storage.join(staged, FOLDER))
 
     # What the function only hands on stays as it is, where a tensor would change its form.
     exact = {n for n in storable.unchanged if n in (layout.label, layout.label_column) or n in protected}
@@ -157,12 +158,13 @@ def _run_analyzers(
 
 
 def _write_raw_metadata(inputs: dict[str, Input], folder: str) -> None:
-    """For `raw_feature_spec()`. A schema has no float64."""
-    specs = {
-        name: tf.io.FixedLenFeature(given.feature.shape, dtype) if given.dense else tf.io.VarLenFeature(dtype)
-        for name, given in inputs.items()
-        if (dtype := tf.as_dtype(given.dtype)) != tf.float64
-    }
+    """For `raw_feature_spec()`."""
+    specs = {}
+    for name, given in inputs.items():
+        dtype = tf.as_dtype(given.fed)
+        specs[name] = (
+            tf.io.FixedLenFeature(given.feature.shape, dtype) if given.dense else tf.io.VarLenFeature(dtype)
+        )
     metadata = tft.DatasetMetadata.from_feature_spec(specs)
     metadata_io.write_metadata(metadata, os.path.join(folder, tft.TFTransformOutput.RAW_METADATA_DIR))
 
@@ -194,12 +196,18 @@ def _explained(job: Job) -> Iterator[None]:
         raise DataError(f"{job.build.preprocess}: preprocessing_fn failed: {cause[-1]}") from None
 
 
+def _copy(folder: str, target: str) -> None:
+    for info in storage.walk(folder):
+        storage.write(target + info.path.removeprefix(folder), storage.read(info.path))
+
+
 @functools.lru_cache(1)
 def _loaded(folder: str) -> tuple[Any, Any]:
     """The saved function, and the local copy that must last as long. TensorFlow cannot read every store."""
+    if not storage.is_remote(folder):
+        return tft.TFTransformOutput(folder).transform_features_layer(), None
     copy = tempfile.TemporaryDirectory()
-    for info in storage.walk(folder):
-        storage.write(copy.name + info.path.removeprefix(folder), storage.read(info.path))
+    _copy(folder, copy.name)
     return tft.TFTransformOutput(copy.name).transform_features_layer(), copy
 
 

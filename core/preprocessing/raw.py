@@ -27,35 +27,42 @@ from evenshard.core.tables.statistics import elements
 @dataclasses.dataclass(frozen=True)
 class Input:
     feature: Feature
-    dtype: str  # of the tensor: int64, float32, float64 or string
+    # int64, float32, string or float64. The last is fed as decimal text, since neither a schema nor the
+    # transform's Keras layer takes float64.
+    dtype: str
 
     @property
     def dense(self) -> bool:
         return None not in self.feature.shape
 
     @property
+    def fed(self) -> str:
+        return "string" if self.dtype == "float64" else self.dtype
+
+    @property
     def type(self) -> pa.DataType:
-        return pa.large_list(pa.large_binary() if self.dtype == "string" else pa.type_for_alias(self.dtype))
+        return pa.large_list(pa.large_binary() if self.fed == "string" else pa.type_for_alias(self.fed))
 
 
-def inputs(census: Census, statistics: dict[str, Any]) -> dict[str, Input]:
+def inputs(job: Job, census: Census, statistics: dict[str, Any]) -> dict[str, Input]:
     """`statistics` is by split, as `publish.describe` gives it."""
     layout, found = census.layout, {}
     missing = {name for _, facts, _ in statistics.values() for name in facts.get("missing", ())}
     for feature in layout.features:
         if feature.name in (NAME_KEY, LABEL_KEY) or "complex" in feature.dtype:
             continue
-        dtype = "string" if feature.storage == "bytes" else "float32"
-        if feature.dtype == "float64":
-            dtype = "float64"
-        elif feature.storage != "bytes" and np.dtype(feature.dtype).kind in "iub":
-            dtype = "int64"
-            is_class = feature.name == layout.label and census.classes
-            if feature.name in missing and not is_class and None not in feature.shape:
-                # Only a float can be NaN.
-                seen = [each.get("columns", {}).get(feature.name, {}) for each, _, _ in statistics.values()]
-                largest = max(abs(column.get(end) or 0) for column in seen for end in ("min", "max"))
-                dtype = "float64" if largest > 2**24 else "float32"
+        seen = [each.get("columns", {}).get(feature.name, {}) for each, _, _ in statistics.values()]
+        large = max(abs(column.get(end) or 0) for column in seen for end in ("min", "max")) > 2**24
+        is_class = feature.name == layout.label and census.classes
+        needs_nan = feature.name in missing and not is_class and None not in feature.shape
+        if feature.storage == "bytes":
+            dtype = "string"
+        elif np.dtype(feature.dtype).kind in "iub":
+            dtype = "int64" if not needs_nan else "float64" if large else "float32"
+        else:
+            # An array is float64 by habit, and a table's column by need.
+            wide = feature.dtype == "float64" and (large or job.source.kind != "arrays")
+            dtype = "float64" if wide else "float32"
         found[feature.name] = Input(feature, dtype)
     return found
 
@@ -93,6 +100,7 @@ def tensor_values(column: pa.Array, given: Input) -> pa.Array:
         flat = (column.flatten() if pa.types.is_nested(column.type) else column.drop_null()).cast(kind)
     else:
         flat = pa.array(elements(column, feature).astype(given.dtype, copy=False))
+        flat = flat.cast(pa.large_string()).cast(kind) if given.dtype == "float64" else flat
     if not given.dense:
         if pa.types.is_nested(column.type):
             lengths = columns.unlist(column)[1]
@@ -102,7 +110,7 @@ def tensor_values(column: pa.Array, given: Input) -> pa.Array:
     size = math.prod(filter(None, feature.shape))
     if column.null_count:
         present = np.repeat(mask(column.is_valid()), size)
-        filler = {"string": b"", "int64": -1}.get(given.dtype, math.nan)
+        filler = {"string": b"", "int64": -1}.get(given.fed, math.nan)
         flat = flat.take(pa.array(np.cumsum(present) - 1, mask=~present)).fill_null(filler)
     return pa.LargeListArray.from_arrays(np.arange(len(column) + 1) * size, flat)
 

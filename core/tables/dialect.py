@@ -133,7 +133,8 @@ def _syntax(
             return None  # one column of phrases under its name
         return first, -fits[first:].mean()
 
-    readings, errors = [], []
+    readings: list[tuple[Syntax, Cells, int]] = []
+    errors: list[DataError] = []
     for each in separator or [*(s for s in _SEPARATORS if s.encode() in text), " "]:
         if each == " " and not separator and (errors or any(map(rank, readings))):
             break

@@ -128,7 +128,7 @@ def choose(
             if not packs[key]:
                 raise UsageError(f"--pack {key}: its columns are all dropped, packed already, or the label")
         taken = free | {label if header else label and LABEL_NAME}
-        for key in taken.intersection(packs):
+        for key in [key for key in packs if key in taken]:
             raise UsageError(f'--pack {key}: a column is called "{key}" already: choose another name')
     return Schema(
         stored,

@@ -191,7 +191,8 @@ def describe_columns(
         key: np.sort(np.ascontiguousarray(np.concatenate(found["sample"]).T))
         for key, found in measured.get("numbers", {}).items()
     }
-    described, lacking = {}, []
+    described: dict[str, Any] = {}
+    lacking = []
     for feature in features:
         absent, entries = measured["absent"][feature.name], {}
         if _is_text(feature):

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from evenshard.core.tables import cells, numbers
 from evenshard.core.tables.dialect import Dialect
+from evenshard.core.tables.numbers import Numbers
 
 
 class TextRows:
@@ -50,10 +51,10 @@ class TextRows:
     def column(self, name: str) -> pa.Array:
         return self.texts([name])
 
-    def numbers(self, names: list[str], known: np.ndarray) -> "numbers.Numbers":
+    def numbers(self, names: list[str], known: np.ndarray) -> Numbers:
         return self._all_numbers(names, known) or numbers.parse(self.texts(names), known, self._decimal)
 
-    def _all_numbers(self, names: list[str], known: np.ndarray) -> "numbers.Numbers | None":
+    def _all_numbers(self, names: list[str], known: np.ndarray) -> Numbers | None:
         """A shorter way to the same result, for a block that is mostly floats and holds nothing else."""
         others = np.flatnonzero(known & numbers.POINT == 0)
         whole = names == list(self._positions) and len(self._firsts) * len(names) * 2 == len(
@@ -68,4 +69,4 @@ class TextRows:
         seen = known | numbers.survey(values, known)
         if len(others):
             seen[others] = numbers.parse(self.texts([names[i] for i in others]), known[others]).seen
-        return None if (seen & numbers.LONG).any() else numbers.Numbers(values, seen)
+        return None if (seen & numbers.LONG).any() else Numbers(values, seen)

@@ -21,6 +21,7 @@ from evenshard.core.tables.options import Held
 PARQUET, ARROW = b"PAR1", b"ARROW1"
 BLOCK_BYTES = 8 << 20
 _LARGEST = 4 * BLOCK_BYTES  # a file with larger row groups is cut up under `work`
+_CUT = ".evenshard-cut"
 UNSUPPORTED = "unsupported"
 
 
@@ -97,8 +98,8 @@ def scan_typed(
         else:
             schema, batches = reader.schema, map(reader.get_batch, range(reader.num_record_batches))
             parts = [(len(batch), _size(len(batch), len(schema), batch.nbytes)) for batch in batches]
-        if any(size > _LARGEST and rows > 1 for rows, size in parts) and not file.path.startswith(work):
-            path = storage.join(work, "inflated", f"{file.stamp()}.arrow")
+        if any(size > _LARGEST and rows > 1 for rows, size in parts) and not file.path.endswith(_CUT):
+            path = storage.join(work, "inflated", file.stamp() + _CUT)
             step = min(1 + rows * BLOCK_BYTES // size for rows, size in parts if rows)
             if parquet:
                 _save(path, schema, reader.iter_batches(step, use_threads=False))
