@@ -14,7 +14,7 @@ from evenshard.core.inspection import POOL, Listed, Ticket
 from evenshard.core.job import Job
 from evenshard.core.layout import Layout
 from evenshard.core.options import MAX_SPLITS, Build
-from evenshard.core.plan.parts import part_count
+from evenshard.core.plan.parts import part_count, small_classes
 from evenshard.core.split_names import TRAIN
 from evenshard.core.tally import merge
 
@@ -29,6 +29,7 @@ class Census:
     first_row: np.ndarray  # for each batch: the number of its first row within its series
     series: np.ndarray  # for each batch: its series' rank by name
     parts: int
+    small_classes: int
     totals: dict[str, Any]  # the tickets' tallies, less the classes
     stamp: str  # differs for any other input or options
 
@@ -76,7 +77,8 @@ def take_census(job: Job, listed: Listed, layout: Layout | None, tickets: Iterab
         rarity=np.argsort(np.argsort(counts, kind="stable")) + 1,
         first_row=np.array(first_row),
         series=np.array([rank[ticket.series or ""] for ticket in kept[1:]]),
-        parts=part_count(sum(totals["records"].values())),
+        parts=(parts := part_count(sum(totals["records"].values()))),
+        small_classes=small_classes(counts, parts),
         totals=totals,
         stamp=job.stamp([os.path.basename(ticket.path) for ticket in kept], numbers, found),
     )

@@ -13,7 +13,7 @@ from evenshard.core.inspection import Listed, Ticket
 from evenshard.core.job import Job
 from evenshard.core.manifest import FORMAT, REJECTS, STATISTICS, Manifest, Shard, Split, shard_name, to_json
 from evenshard.core.plan import parts
-from evenshard.core.steps import Bucket, load_refs
+from evenshard.core.steps import Bucket, Measured, add_up, load_refs
 from evenshard.core.tally import merge
 
 _EXPORTS = (tfds, tfdv, label_map, report)
@@ -26,8 +26,9 @@ def write(job: Job, shard: Bucket, census: Census, plan: tuple[parts.Shape, Any]
     return writer.write_shard(job, census.staged(job), name, pieces)
 
 
-def describe(job: Job, measured: dict[str, Any], census: Census) -> dict[str, Any]:
+def describe(job: Job, runs: Iterable[Measured], census: Census) -> dict[str, Any]:
     """By split: what the source says of it, the facts for readers, and the spine's own counts."""
+    measured = add_up(job, (0, runs))[1]
     return {split: (*job.source.describe(m.pop("source"), census.layout), m) for split, m in measured.items()}
 
 

@@ -17,8 +17,11 @@ from evenshard.core.job import Job, Parcel, parcel_size, receive_rows
 from evenshard.core.plan import parts, splitting
 from evenshard.core.rope import Rope
 from evenshard.core.split_names import TRAIN
+from evenshard.core.tally import merge
 
 SAMPLE_RECORDS = 20_000
+_RUN = 256
+Measured = tuple[int, dict[str, Any]]
 Keyed = list[tuple[int, Parcel]]
 Bucket = tuple[int, Iterable[Parcel]]
 
@@ -145,8 +148,8 @@ def assign(job: Job, batch: tuple[Ticket, Iterable[Parcel]], census: Census) -> 
     return Assigned(ticket, splits.astype(np.uint8))
 
 
-def measure(job: Job, batch: Assigned, census: Census) -> dict[str, Any]:
-    """Statistics by split."""
+def measure(job: Job, batch: Assigned, census: Census) -> tuple[int, Measured]:
+    """Statistics by split, keyed by the batch's run."""
     refs, cargo = load_refs(census, batch.ticket), batch.ticket.cargo()
     luck, found = mix(refs.identity, -1) / 2.0**64, {}
     for number, rows in parts.grouped(np.arange(len(batch.splits)), batch.splits):
@@ -159,7 +162,14 @@ def measure(job: Job, batch: Assigned, census: Census) -> dict[str, Any]:
             "classes": class_counts(table["classes"]) if "classes" in table.column_names else {},
             "labelled": int(np.count_nonzero(refs.stratum[rows])),
         }
-    return found
+    return batch.ticket.index // _RUN, (batch.ticket.index, found)
+
+
+def add_up(job: Job, run: tuple[int, Iterable[Measured]]) -> Measured:
+    total: dict[str, Any] = {}
+    for _, more in sorted(run[1], key=lambda each: each[0]):
+        merge(total, more)
+    return run[0], total
 
 
 def _encode(job: Job, census: Census, refs: pa.Table, cargo: pa.Table | None) -> Rope:
@@ -189,11 +199,12 @@ def weigh(job: Job, batch: Assigned, census: Census) -> Keyed:
         labels=refs.labels,
         split=batch.splits,
     )
-    return job.send_rows(parts.grouped(rows, rows["hash"] % census.parts))
+    return job.send_rows(parts.bucketed(rows, census.parts, census.small_classes))
 
 
-def count(job: Job, bucket: Bucket) -> parts.Count:
-    return parts.count(bucket[0], receive_rows(bucket[1], parts.REFERENCE), job.build.shuffle)
+def count(job: Job, bucket: Bucket, census: Census) -> parts.Count:
+    rows = receive_rows(bucket[1], parts.REFERENCE)
+    return parts.count(bucket[0], rows, job.build.shuffle, by_content=not census.small_classes)
 
 
 def shape(
@@ -210,6 +221,8 @@ def shape(
 
 
 def route(job: Job, bucket: Bucket, census: Census, plan: tuple[parts.Shape, dict[int, np.ndarray]]) -> Keyed:
+    if bucket[0] < 0:
+        return []
     if census.parts == 1 or not job.build.shuffle:
         return [(bucket[0], parcel) for parcel in bucket[1]]
     rows = receive_rows(bucket[1], parts.REFERENCE)

@@ -43,7 +43,7 @@ def cores() -> int:
 class Workers:
     def __init__(self, count: int | None = None, preload: tuple[str, ...] = ()) -> None:
         self.count, self._preload = count or cores(), preload
-        self._lock, self._stopped = threading.Lock(), False
+        self._lock, self.stopped = threading.Lock(), False
         self._children: list[subprocess.Popen[bytes]] = []
         self._lifeline = os.pipe()  # closes when this process dies, however it does
         # Two start now, while Beam is imported. The rest start when there is work for them.
@@ -53,7 +53,7 @@ class Workers:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         with self._lock:
-            if self._stopped:
+            if self.stopped:
                 raise Stopped
             arguments = [json.dumps(list(map(str, sys.path))), str(self._lifeline[0]), *self._preload]
             child = subprocess.Popen(
@@ -79,7 +79,7 @@ class Workers:
                 child.stdin.flush()
                 result, error = pickle.load(child.stdout)
             except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-                if self._stopped:
+                if self.stopped:
                     raise Stopped from None
                 child.kill()
                 raise DataError(
@@ -94,9 +94,9 @@ class Workers:
 
     def stop(self) -> None:
         with self._lock:
-            if self._stopped:
+            if self.stopped:
                 return
-            self._stopped = True
+            self.stopped = True
             for child in self._children:
                 child.kill()
             for child in self._children:

@@ -66,6 +66,7 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
             zeros,
             zeros,
             1,
+            0,
             totals,
             "",
         )

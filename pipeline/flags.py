@@ -59,3 +59,25 @@ def local_choices(beam_args: list[str]) -> tuple[bool, int | None]:
         raise UsageError(str(error)) from None
     runner = found.runner.rpartition(".")[2].lower().removesuffix("runner")
     return runner in _LOCAL_RUNNERS, found.direct_num_workers or None
+
+
+def reference() -> str:
+    """The tables of docs/options.md."""
+    lines = []
+    for title, options in [("Every build", Build), *((f"`evenshard {each.kind}`", each) for each in SOURCES)]:
+        lines += [f"## {title}", "", "| Option | Meaning |", "|---|---|"]
+        for name, default, flag in options.flags():
+            value = f" {flag.metavar}{' ...' * flag.many}" if flag.metavar else ""
+            cells = (
+                ", ".join(f"`{text}{value}`" for text in spellings(name, default, flag)),
+                described(default, flag),
+            )
+            lines.append(
+                "| " + " | ".join(cell.replace("|", "\\|").replace("*", "\\*") for cell in cells) + " |"
+            )
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(reference())

@@ -31,8 +31,9 @@ def references(stratum, size, split=0):
 
 def planned(rows, shards, count, shuffle=True):
     """PLACE for each row, in their order."""
-    buckets = dict(parts.grouped(rows, rows["hash"] % count))
-    counts = [parts.count(number, bucket, shuffle) for number, bucket in buckets.items()]
+    small = parts.small_classes(np.bincount(rows["stratum"]), count)
+    buckets = {number: bucket for number, bucket in parts.bucketed(rows, count, small) if number >= 0}
+    counts = [parts.count(number, bucket, shuffle, True) for number, bucket in buckets.items()]
     whole, before = parts.shape(counts, int(rows["split"].max()) + 1, shards, shuffle)
     if shuffle:
         routed = [

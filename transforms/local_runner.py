@@ -1,6 +1,7 @@
 """Beam's FnApiRunner on all cores, with no download and no open port."""
 
 import logging
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -41,23 +42,32 @@ class LocalRunner(FnApiRunner):
             raise Stopped from None
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> Any:
+        if self.workers is None or self.workers.stopped:
+            self.workers = Workers(options.get_all_options(drop_default=True).get("direct_num_workers"))
         direct = options.view_as(DirectOptions)
-        asked = options.get_all_options(drop_default=True).get("direct_num_workers")
-        self.workers = self.workers or Workers(asked)
         direct.direct_running_mode = "in_memory"  # the other modes listen on every interface
         # Beam deals elements in advance. With more threads than processes, none of these waits for a slow one.
         direct.direct_num_workers = self.workers.count + (self.workers.count > 1)
-        logger = logging.getLogger("apache_beam")
-        level = logger.level
+        logger, results, self._failure = logging.getLogger("apache_beam"), [], None
+        level, run = logger.level, super().run_pipeline
+
+        def work() -> None:
+            try:
+                results.append(run(pipeline, options))
+            except Exception as error:
+                self._failure = self._failure or error
+
+        # Beam would catch Ctrl-C if it ran in this thread.
+        thread = threading.Thread(target=work, daemon=True)
         logger.setLevel(logging.CRITICAL)
         try:
-            return super().run_pipeline(pipeline, options)
-        except Exception:
-            if self._failure is None:
-                raise
+            thread.start()
+            while thread.is_alive():
+                thread.join(0.2)  # a signal that another thread took wakes no wait
         finally:
             self.workers.stop()
-            self.workers = None
+            thread.join(0.5)
             logger.setLevel(level)
-        failure, self._failure = self._failure, None
-        raise failure
+        if self._failure:
+            raise self._failure
+        return results[0]

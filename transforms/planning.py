@@ -1,13 +1,11 @@
 """split, statistics and place"""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 
 from evenshard.core import publish, steps
 from evenshard.core.inspection import Ticket
-from evenshard.core.tally import merge
 from evenshard.transforms.running import Every, JoinToBatches, One, Step, each, once
 
 
@@ -48,24 +46,11 @@ class Measure(Step):
 
     def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
         batches, census = inputs[0], One(inputs[1])
-        measured = (
-            each(batches, steps.measure, self.job, census) | beam.CombineGlobally(_Merge()).without_defaults()
+        # Added up in a fixed order, first in runs of batches, so that every run gives the same last digits.
+        runs = each(batches, steps.measure, self.job, census) | beam.GroupByKey()
+        return once(
+            batches.pipeline, publish.describe, self.job, Every(each(runs, steps.add_up, self.job)), census
         )
-        return each(measured, publish.describe, self.job, census)
-
-
-class _Merge(beam.CombineFn):
-    def create_accumulator(self) -> dict[str, Any]:
-        return {}
-
-    def add_input(self, total: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
-        return merge(total, more)
-
-    def merge_accumulators(self, totals: Iterable[dict[str, Any]]) -> dict[str, Any]:
-        return self.add_inputs({}, totals)
-
-    def extract_output(self, total: dict[str, Any]) -> dict[str, Any]:
-        return total
 
 
 class Place(Step):
@@ -74,7 +59,7 @@ class Place(Step):
     def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> Placed:
         batches, job, census = inputs[0], self.job, One(inputs[1])
         buckets = each(batches, steps.weigh, job, census, many=True) | "ByContent" >> beam.GroupByKey()
-        counts = each(buckets, steps.count, job)
+        counts = each(buckets, steps.count, job, census)
         plan = once(batches.pipeline, steps.shape, job, Every(counts), census)
         parts = each(buckets, steps.route, job, census, One(plan), many=True) | "ByPart" >> beam.GroupByKey()
         places = each(parts, steps.place, job, census, One(plan), many=True)

@@ -24,6 +24,7 @@ CHOICE = np.dtype([*_WHERE, ("split", "u1")])
 REFERENCE = np.dtype([*_WHERE, *_WHAT, ("size", "<u4"), ("labels", "<u4"), ("split", "u1")])
 PLACE = np.dtype([*_WHERE, ("shard", "<u4"), ("position", "<u4")])
 _EXAMPLES = 20
+_SMALL_CLASS = 10_000
 
 
 def part_count(records: int) -> int:
@@ -113,13 +114,26 @@ def _cells(references: np.ndarray, shuffle: bool) -> np.ndarray:
     return references["split"].astype(np.int64) << 32 | references["stratum" if shuffle else "batch"]
 
 
-def count(bucket: int, references: np.ndarray, shuffle: bool) -> Count:
+def small_classes(counts: np.ndarray, parts: int) -> int:
+    """How many of the rarest classes stay whole: scattered, they would leave no bucket a choice of record."""
+    return int((counts < _SMALL_CLASS).sum()) if parts > 1 else 0
+
+
+def bucketed(references: np.ndarray, parts: int, small: int) -> Iterator[tuple[int, np.ndarray]]:
+    """By content, but for small classes. Copies are then sought in a second set of buckets, numbered below 0."""
+    by_content, stratum = references["hash"] % parts, references["stratum"]
+    yield from grouped(references, np.where((stratum > 0) & (stratum <= small), stratum % parts, by_content))
+    if small:
+        yield from ((-1 - bucket, rows) for bucket, rows in grouped(references, by_content))
+
+
+def count(bucket: int, references: np.ndarray, shuffle: bool, by_content: bool) -> Count:
+    duplicates = _duplicates(references) if by_content or bucket < 0 else {}
+    references = references[:0] if bucket < 0 else references
     every = _cells(references, shuffle)
     cells = np.unique(every)
     cell = np.searchsorted(cells, every)
-    return Count(
-        bucket, cells, np.bincount(cell), np.bincount(cell, references["size"]), _duplicates(references)
-    )
+    return Count(bucket, cells, np.bincount(cell), np.bincount(cell, references["size"]), duplicates)
 
 
 def _duplicates(references: np.ndarray) -> dict[int, dict[str, Any]]:
