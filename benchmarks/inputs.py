@@ -13,8 +13,8 @@ import numpy as np
 
 SHARED = Path(os.environ.get("EVENSHARD_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 # Height, width and JPEG quality.
-PHOTO = (400, 544, 94)  # about 110 KB
-SMALL = (128, 160, 90)  # about 10 KB
+PHOTO = (480, 640, 95)  # about 110 KB
+SMALL = (128, 160, 92)  # about 10 KB
 Size = tuple[int, int, int]
 
 
