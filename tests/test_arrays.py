@@ -147,6 +147,15 @@ def test_names_such_as_x_train_are_ready_made_splits(tmp_path, form):
     assert len(set(found.names)) == 3
 
 
+def test_arrays_that_only_mention_a_split_are_not_one():
+    masks = {"train_mask": [True], "test_mask": [False]}
+    assert read(Arrays({"x": [5], **masks})).rows == [{"x": 5, "train_mask": 1, "test_mask": 0}]
+    given = {"x_train": [1, 2], "x_test": [3], "classes": ["a"]}
+    with pytest.raises(DataError, match='"classes" belongs to no split'):
+        read(Arrays(given))
+    assert read(Arrays(given, drop="classes")).column("x") == [1, 2, 3]
+
+
 def test_files_of_the_same_arrays_follow_one_another_and_must_agree(tmp_path):
     np.savez(tmp_path / "a", x=np.zeros((1, 2), "f4"), id=["p"])
     np.savez(tmp_path / "b", id=["longer"], x=np.ones((1, 2), ">f4"))

@@ -224,6 +224,15 @@ def test_thousands_are_read_where_another_column_shows_the_decimal_mark():
     assert read_text("a;b\n3.750;1,5\n12;2\n").column("a") == [3750, 12]
 
 
+def test_a_title_or_a_lone_name_is_not_mistaken_for_a_header_of_spaced_columns():
+    assert read_text("text\nhello world\ngood day\n", header=True).column("text") == [
+        "hello world",
+        "good day",
+    ]
+    found = read_text("My data\n1.5 2 3\n2.5 3 4\n")
+    assert found.column("features") == [[1.5, 2, 3], [2.5, 3, 4]] and len(found.notes.rejects) == 1
+
+
 def test_a_header_with_no_name_for_the_row_names_is_still_the_header():
     assert read_text('"x" "y"\n"r1" 1.5 2\n"r2" 2.5 3\n').rows[0] == {"c0": "r1", "x": 1.5, "y": 2}
 

@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -169,6 +170,24 @@ def test_typed_columns_of_every_usual_kind_are_kept():
         read(Table(table.append_column("deep", pa.array([[[1]], [[2]]]))))
     with pytest.raises(DataError, match="the table cannot be read"):
         read(Table(pd.DataFrame({"mixed": [1, "a"]})))
+
+
+def test_polars_categories_and_string_views_are_text():
+    frame = pl.DataFrame(
+        {"a": ["x", None], "b": [["p"], []], "y": pl.Series(["q", "r"], dtype=pl.Categorical)}
+    )
+    assert read(Table(frame)).rows == [{"a": "x", "b": ["p"], "y": "q"}, {"a": None, "b": [], "y": "r"}]
+
+
+def test_a_group_pattern_is_matched_against_the_name_or_else_the_file(tmp_path):
+    (path := tmp_path / "ann_1.csv").write_text("id,x\nbo_1,1\ncy_2,2\n")
+    assert [ref["group"] for ref in read(Table(path), group_by="{group}_*").refs] == ["ann", "ann"]
+    assert [ref["group"] for ref in read(Table(path, name_column="id"), group_by="{group}_*").refs] == [
+        "bo",
+        "cy",
+    ]
+    with pytest.raises(DataError, match="ann_1.csv does not fit"):
+        read(Table(path), group_by="{group}-*")
 
 
 def test_a_damaged_parquet_file_is_named(tmp_path):

@@ -11,7 +11,6 @@ import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from tfx_bsl.coders.example_coder import RecordBatchToExamples
 
 path, form, output = sys.argv[1:]
 headed = form == "headed"
@@ -54,8 +53,8 @@ def preprocessing_fn(inputs: dict[str, Any]) -> dict[str, Any]:
 # The DirectRunner would first try to download Prism.
 with beam.Pipeline(FnApiRunner()) as pipeline, tft_beam.Context(tempfile.mkdtemp()):
     rows = pipeline | beam.io.ReadFromText(path, skip_header_lines=int(headed)) | beam.Map(row)
-    analyze = tft_beam.AnalyzeAndTransformDataset(preprocessing_fn, output_record_batches=True)
-    (batches, _), transform = (rows, tft.DatasetMetadata.from_feature_spec(spec)) | analyze
-    examples = batches | beam.FlatMapTuple(lambda batch, _: RecordBatchToExamples(batch))
+    analyze = tft_beam.AnalyzeAndTransformDataset(preprocessing_fn)
+    (scaled, metadata), transform = (rows, tft.DatasetMetadata.from_feature_spec(spec)) | analyze
+    examples = scaled | beam.Map(tft.coders.ExampleProtoCoder(metadata.schema).encode)
     examples | beam.io.WriteToTFRecord(f"{output}/train")
     transform | tft_beam.WriteTransformFn(f"{output}/transform")

@@ -65,7 +65,7 @@ class Array:
 def save_held(held: Held, work: str) -> tuple[Input, ...]:
     saved = []
     for split, arrays in held.splits.items():
-        saved.append(Input(storage.join(work, "held", f"{split or 'arrays'}.npz"), split))
+        saved.append(Input(storage.join(work, "listing", "held", f"{split or 'arrays'}.npz"), split))
         with storage.create(saved[-1].path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, values in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -105,7 +105,7 @@ def _members(file: File, work: str) -> Iterator[File]:
     try:
         with file.open() as handle, zipfile.ZipFile(handle) as archive:
             for info in archive.infolist():
-                if info.is_dir() or files.is_clutter(info.filename):
+                if info.is_dir() or info.filename.startswith("__MACOSX/"):
                     continue
                 if info.file_size > (1 << 30) + files.MAX_INFLATION * file.size:
                     raise DataError(f"{file.name} inflates to over {files.MAX_INFLATION:,} times its size")

@@ -79,7 +79,7 @@ class ArraySource(RowSource):
         if single := sum(not array.shape for _, arrays in scans for array in arrays):
             notes.skipped["arrays of one value, with no rows"] = single
         parts = self._parts([(piece, array) for piece, arrays in scans for array in arrays if array.shape])
-        schema = self._schema(parts)
+        schema = self._schema(parts, {array.name for _, arrays in scans for array in arrays})
         wanted = {*(feature.name for feature in schema.features), schema.name, schema.group}
         tasks, records = [], dict[str, int]()
         for part in parts:
@@ -106,10 +106,16 @@ class ArraySource(RowSource):
         if not found:
             raise DataError("the input holds no array with rows")
         by_name = inputs.named_splits([array.name for _, array in found])
+        if None in by_name and len({array.shape[0] for _, array in found}) == 1:
+            by_name = [None] * len(found)  # x beside train_mask and test_mask
         by_file = inputs.named_splits([piece.file.name for piece, _ in found])
         folders, splits_in = defaultdict(list), defaultdict(set)
         for (piece, array), named, filed in zip(found, by_name, by_file, strict=True):
             split = piece.split or named or filed
+            if any(by_name) and array.name in (self.options.drop or ()):
+                continue
+            if any(by_name) and not split:
+                raise DataError(f'array "{array.name}" belongs to no split, unlike the others: --drop it')
             splits_in[piece.file.path].add(split)
             word, rest = inputs.split_word(array.name)
             name = (rest or _LONE) if word and (named or word == split) else array.name
@@ -138,7 +144,7 @@ class ArraySource(RowSource):
             for part, name in zip(parts, names, strict=True)
         ]
 
-    def _schema(self, parts: list[_Part]) -> _Schema:
+    def _schema(self, parts: list[_Part], every: set[str]) -> _Schema:
         ranked = sorted(parts, key=lambda part: (-len(part.arrays), part.split != "train", part.name))
         arrays = {name: array for part in reversed(ranked) for name, array in part.arrays.items()}
         names = list(dict.fromkeys(name for part in ranked for name in part.arrays))
@@ -146,7 +152,8 @@ class ArraySource(RowSource):
         label = select_one("--label", options.label, names)
         name = select_one("--name-column", options.name_column, names)
         group = select_one("--group-by", self.group_column, names)
-        stored = selection.kept(names, options.columns, options.drop, label, name)
+        drop = [key for key in options.drop or () if key in names or key not in every]
+        stored = selection.kept(names, options.columns, drop, label, name)
         wanted = {key: features.feature(key, *arrays[key].item) for key in (*stored, name, group) if key}
         for key in filter(None, (name, group)):
             if math.prod(arrays[key].item[1]) != 1:

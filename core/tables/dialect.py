@@ -203,7 +203,8 @@ def _header(
         # A header of another length than the rows.
         comment = above[0].startswith("#")
         above = above[1:] if above[0] == "#" else above
-        if len(above) in (width, width - (not comment)):  # R gives its row names no heading
+        row_names = not comment and (kinds.word[0, 0] or names[0] == "1")  # R gives those no heading
+        if len(above) in (width, width - bool(row_names)):
             return at - 1, [""] * (width - len(above)) + above
         if header or (len(above) > 2 and not comment):
             raise DataError(

@@ -73,7 +73,7 @@ class Schema:
                 f'the label "{feature.name}" holds both words and fractions: pass --regression to reject the '
                 "rows with words, or --no-regression to take every value as a class"
             )
-        fractional = feature.dtype.startswith("float") and (seen & FRACTION or self.label in self.declared)
+        fractional = feature.dtype.startswith("float") and seen & FRACTION
         if self.regression or (self.regression is None and fractional):
             dtype = dtype_of(seen & ~TEXT & ~HUGE) if feature.dtype == "string" else feature.dtype
             return feature_of(feature.name, dtype, feature.shape), False

@@ -25,7 +25,7 @@ MAX_DISTINCT = 10_000  # values of a text column that are counted exactly
 MAX_SHOWN = 200  # characters of a value
 _SAMPLED_COLUMNS = 500  # past this, the sample has fewer rows
 _SAMPLED_ELEMENTS = 20  # of each sampled tensor or list
-_CHUNK = 1 << 16  # values at a time, so that their float64 copies stay in the cache
+_CHUNK = 1 << 17  # values at a time, so that their float64 copies stay in the cache
 _SCALARS = ""  # all single numbers are measured as one matrix
 
 
@@ -131,11 +131,13 @@ def measure_matrix(matrix: np.ndarray) -> dict[str, Any]:
     parts, gaps, zeros = [], np.zeros(width, np.int64), np.zeros(width, np.int64)
     with np.errstate(invalid="ignore", over="ignore"):
         for start in range(0, max(rows, 1), step):
-            part = matrix[start : start + step].astype(np.float64)
-            least, most = part.min(axis=0, initial=np.inf), part.max(axis=0, initial=-np.inf)
-            count, odd = np.full(width, len(part)), None
-            if not part.all():
-                zeros += (part == 0).sum(axis=0)
+            own = matrix[start : start + step]
+            part, count, odd = own.astype(np.float64), np.full(width, len(own)), None
+            least, most = np.full(width, np.inf), np.full(width, -np.inf)
+            if len(own):
+                least, most = own.min(axis=0).astype(np.float64), own.max(axis=0).astype(np.float64)
+            if not own.all():
+                zeros += len(own) - np.count_nonzero(own, axis=0 if width > 1 else None)
             if not np.isfinite(least + most).all():
                 gaps += np.isnan(part).sum(axis=0)
                 odd = ~np.isfinite(part)

@@ -34,8 +34,8 @@ def save_held(held: Held, work: str) -> tuple[Input, ...]:
             raise DataError(
                 f"the table cannot be read: {error}: give each column one name and one type"
             ) from None
-        saved.append(Input(storage.join(work, "held", split or "table"), split))
-        _save(saved[-1].path, table.schema, table.unify_dictionaries().to_batches())
+        saved.append(Input(storage.join(work, "listing", "held", split or "table"), split))
+        _save(saved[-1].path, table.schema, table.to_batches())
     return tuple(saved)
 
 
@@ -43,15 +43,25 @@ def _size(rows: int, width: int, stored: int) -> int:
     return max(stored, rows * width * 8)
 
 
+def _decoded(array: pa.Array) -> pa.Array:
+    """Without dictionaries and string views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(array.type):
+        return _decoded(array.dictionary).take(array.indices)
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(array.type)
+    return array.cast(plain) if plain else array
+
+
 def _save(path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    # An Arrow file cannot change its dictionaries from batch to batch.
-    fields = [f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema]
-    plain = pa.schema(fields)
+    def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+        # An Arrow file cannot change its dictionaries from batch to batch.
+        return pa.record_batch(list(map(_decoded, batch.columns)), names=schema.names)
+
+    plain = decoded(pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)).schema
     with storage.create(path) as file, pa.ipc.new_file(file, plain) as writer:
         for batch in batches:
             step = 1 + len(batch) * BLOCK_BYTES // (_size(len(batch), len(plain), batch.nbytes) + 1)
             for start in range(0, len(batch), step):
-                writer.write_batch(batch.slice(start, step).cast(plain))
+                writer.write_batch(decoded(batch.slice(start, step)))
 
 
 @contextlib.contextmanager
@@ -177,8 +187,7 @@ class TypedRows:
         return f"{self._where} row {self._first + row}".lstrip()
 
     def _array(self, name: str) -> pa.Array:
-        array = columns.whole(self._columns[name])
-        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        array = _decoded(columns.whole(self._columns[name]))
         return array.view(pa.int64()) if pa.types.is_duration(array.type) else array
 
     def column(self, name: str) -> pa.Array:
@@ -200,7 +209,7 @@ class TypedRows:
         if items.null_count and not feature.dtype.startswith("float"):
             row = np.searchsorted(np.cumsum(lengths), numbers.mask(items.is_null()).argmax(), "right")
             raise DataError(f'{self.place(int(row))}: the list in "{name}" has a null: fill it, or --drop it')
-        items = items.cast(kind, safe=False)
+        items = _decoded(items).cast(kind, safe=False)
         items = items.fill_null(np.nan) if items.null_count else items
         return pa.ListArray.from_arrays(columns.offsets_of(lengths), items, mask=array.is_null())
 
