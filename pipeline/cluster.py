@@ -5,6 +5,7 @@ import base64
 import hashlib
 import importlib.metadata
 import importlib.util
+import logging
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,11 +17,12 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
     WorkerOptions,
 )
+from apache_beam.runners.runner import PipelineResult, PipelineState
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from evenshard.core import storage
-from evenshard.core.errors import UsageError
+from evenshard.core.errors import DataError, UsageError
 from evenshard.core.version import VERSION
 
 # In an editable install these lie in folders of their own.
@@ -38,7 +40,7 @@ class FlinkJobOptions(PipelineOptions):
 
 
 _FLINK_DEFAULTS = [
-    # Flink gives a job up at its first lost TaskManager.
+    # Flink gives a job up at its first lost TaskManager. On Flink 1, only the cluster's settings change that.
     (FlinkJobOptions, "number_of_execution_retries", 3),
     (FlinkJobOptions, "execution_retry_delay", 3000),
     # One stage after another, so that a job can go on with the slots that are left.
@@ -67,6 +69,25 @@ def check_reach(options: PipelineOptions, paths: Iterable[str]) -> None:
     for path in paths:
         if _runs_on(options, "dataflow") and not storage.is_remote(path):
             raise UsageError(f"Dataflow's workers cannot reach {path}: give a gs:// path")
+
+
+def wait(result: PipelineResult) -> None:
+    """Returns only if the job is done. Ctrl-C cancels it."""
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        # Beam logs a worker's whole traceback. Our own errors are shown as their message alone.
+        return "evenshard.core.errors." not in record.getMessage()
+
+    logging.getLogger().addFilter(is_foreign)
+    try:
+        state = result.wait_until_finish()
+    except KeyboardInterrupt:
+        result.cancel()
+        raise
+    finally:
+        logging.getLogger().removeFilter(is_foreign)
+    if state != PipelineState.DONE:
+        raise DataError(f"the job ended as {state}. The same command goes on from here")
 
 
 def _runs_on(options: PipelineOptions, runner: str) -> bool:

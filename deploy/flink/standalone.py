@@ -175,6 +175,10 @@ class Cluster:
             "taskmanager.network.sort-shuffle.min-buffers": 32,
             # Beam keeps its Python workers between stages only where its classes outlive the job.
             "classloader.resolve-order": "parent-first",
+            # On Flink 1.20, Beam's own flags for retries do not reach a batch job.
+            "restart-strategy.type": "fixed-delay",
+            "restart-strategy.fixed-delay.attempts": 5,
+            "restart-strategy.fixed-delay.delay": "3s",
             # A TaskManager that died is noticed at its second missed beat.
             "heartbeat.interval": "1s",
             "cluster.registration.max-timeout": "1s",

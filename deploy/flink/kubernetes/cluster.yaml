@@ -13,6 +13,9 @@ spec:
   flinkConfiguration:
     taskmanager.numberOfTaskSlots: "2"
     taskmanager.network.sort-shuffle.min-buffers: "32"
+    restart-strategy.type: fixed-delay
+    restart-strategy.fixed-delay.attempts: "5"
+    restart-strategy.fixed-delay.delay: 30s
   podTemplate:
     metadata:
       labels:
