@@ -88,11 +88,7 @@ def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
         try:
             result = pipeline.run()
             if wait:
-                try:
-                    result.wait_until_finish()
-                except KeyboardInterrupt:
-                    result.cancel()
-                    raise
+                cluster.wait(result)
         except EvenshardError:
             raise
         except Exception as error:
