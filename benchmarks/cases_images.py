@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import inputs
@@ -132,7 +133,7 @@ tar = functools.partial(photo_tar, count=200_000)
 infrared = functools.partial(with_infrared, count=5_000)
 CHANNELS = ("--channels", "{id}.jpg", "{id}_nir.png")
 # Name, title, usual count, the rest of photo_folder's arguments, and the archive to make of it.
-UNTUNED = [
+UNTUNED: list[tuple[str, str, int, dict[str, Any], str | None]] = [
     ("tiny", "32-pixel PNGs", 50_000, {"size": (32, 32, 0), "suffix": ".png"}, None),
     ("huge", "12-megapixel photos", 40, {"size": (3000, 4000, 92), "distinct": 40}, None),
     (
@@ -186,7 +187,7 @@ CASES = [
             f"{n:,} {title}",
             untuned(functools.partial(photo_folder, count=n, **rest), archive),
             1,
-        )  # type: ignore[arg-type]
+        )
         for name, title, count, rest, archive in UNTUNED
         for n in (count, 10 * count)
     ),

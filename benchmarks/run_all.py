@@ -19,7 +19,7 @@ HEAD = "| Case | Work | Contender | Seconds | Ratio | Peak MB |\n|---|---|---|--
 def rows(case: Case, results: dict[str, Result]) -> str:
     """A ratio is a contender's time over the first one's."""
     seconds = {label: result.inner_seconds or result.seconds for label, result in results.items()}
-    first, lines = next(iter(seconds.values())), []
+    first, lines = next(iter(seconds.values())), list[str]()
     for label, result in results.items():
         lead = f"| `{case.name}` | {case.title} |" if not lines else "| | |"
         ratio = seconds[label] / first

@@ -1,9 +1,11 @@
 """Moves between Arrow columns, NumPy arrays and bytes without touching single rows."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def whole(column: Column) -> pa.Array:

@@ -1,5 +1,6 @@
 """Encodes columns as tf.train.Example, a whole batch at a time."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -62,21 +63,22 @@ def _entry(
     keep_empty: bool = False,
 ) -> Rope:
     """One entry of the Features map. All that comes before the values depends on their length alone."""
-    name = _first_field(len(key.encode())) + key.encode()
-
-    def prefix(length: int) -> bytes:
-        head = b""
-        if length >= 0:
-            if not delimited and (length or keep_empty):
-                head = _first_field(length)
-            head = kind + varint(len(head) + length) + head
-        length = max(length, 0)
-        head = name + b"\x12" + varint(len(head) + length) + head
-        return _first_field(len(head) + length) + head
-
-    return body.prefixed(prefix, null)
+    return body.prefixed(functools.partial(_entry_head, key, kind, delimited, keep_empty), null)
 
 
+@functools.lru_cache(1 << 16)
+def _entry_head(key: str, kind: bytes, delimited: bool, keep_empty: bool, length: int) -> bytes:
+    head = b""
+    if length >= 0:
+        if not delimited and (length or keep_empty):
+            head = _first_field(length)
+        head = kind + varint(len(head) + length) + head
+    length, name = max(length, 0), key.encode()
+    head = _first_field(len(name)) + name + b"\x12" + varint(len(head) + length) + head
+    return _first_field(len(head) + length) + head
+
+
+@functools.lru_cache(1 << 16)
 def _first_field(length: int) -> bytes:
     return b"\x0a" + varint(length)
 

@@ -41,7 +41,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"BZh91AY": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
-_DAMAGE = (EOFError, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile)
+_DAMAGE = (EOFError, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile, OSError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +135,7 @@ def inflated(file: File, work: str) -> File:
                     if size > (1 << 30) + MAX_INFLATION * file.size:
                         raise DataError(f"{file.name} inflates to over {MAX_INFLATION:,} times its size")
                     target.write(chunk)
-            except (*_DAMAGE, OSError) as error:
+            except _DAMAGE as error:
                 if getattr(error, "errno", None):
                     raise
                 what = "cut short" if isinstance(error, EOFError) else f"damaged ({error})"
@@ -167,16 +167,16 @@ def read_entries(entries: pa.Table) -> list[bytes | OSError]:
 
 
 def _unzip(member: bytes, size: int, crc: int) -> bytes:
+    flags, method, name_length, extra_length = struct.unpack_from("<6xHH16xHH", member[:30].ljust(30))
+    data = memoryview(member)[30 + name_length + extra_length :]
+    if flags & 1:
+        raise OSError("it is encrypted in the zip")
+    if method not in (0, 8, 12):
+        raise OSError(f"zip method {method} is not supported: zip it again with deflate")
+    inflater: Any = isal_zlib.decompressobj(-15) if method == 8 else bz2.BZ2Decompressor()
     try:
-        flags, method, name_length, extra_length = struct.unpack_from("<6xHH16xHH", member)
-        data = memoryview(member)[30 + name_length + extra_length :]
-        if flags & 1:
-            raise OSError("it is encrypted in the zip")
-        if method not in (0, 8, 12):
-            raise OSError(f"zip method {method} is not supported: zip it again with deflate")
-        inflater: Any = isal_zlib.decompressobj(-15) if method == 8 else bz2.BZ2Decompressor()
         content = inflater.decompress(data, size + 1) if method else bytes(data[:size])
-    except (*_DAMAGE, struct.error) as error:
+    except _DAMAGE as error:
         raise OSError(f"it is damaged in the zip: {error}") from None
     if len(content) != size or isal_zlib.crc32(content) != crc:
         raise OSError("it is damaged in the zip: its checksum does not match")

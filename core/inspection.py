@@ -154,7 +154,11 @@ def _tally_notes(notes: Notes) -> dict[str, Any]:
 
 def _tally_batch(batch: Batch) -> dict[str, Any]:
     refs = batch.refs
-    tally = _tally_notes(batch.notes) | {"votes": dict(batch.votes), "records": {}, "classes": {}}
+    tally: dict[str, Any] = _tally_notes(batch.notes) | {
+        "votes": dict(batch.votes),
+        "records": {},
+        "classes": {},
+    }
     ready = refs["split"].fill_null(POOL) if "split" in refs.column_names else pa.repeat(POOL, len(refs))
     for split in pc.unique(ready).to_pylist():
         chosen = pc.equal(ready, split)

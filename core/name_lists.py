@@ -42,7 +42,7 @@ def read_name_list(data: bytes, where: str, look_up: Callable[[pa.Array], np.nda
         if len(lost := np.flatnonzero(rows == MISSING)):
             matches = [match for i in lost if (match := reading.fullmatch(texts[i]))]
             rows[lost] = look_up(pa.array([match[1] for match in matches], pa.large_string()))
-            for i, found in zip(lost, matches, strict=True):
+            for i, found in zip(lost.tolist(), matches, strict=True):
                 if rows[i] != MISSING:
                     names[i], labels[i] = found[1], found[2] or ""
     header = len(texts) > 1 and rows[0] == MISSING and NAME_HEADER.fullmatch(re.split(r"[\s,;]", texts[0])[0])

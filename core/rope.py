@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ class Stored:
     hash: np.ndarray  # `content_hash` of the bytes, checked when they are fetched
 
 
-Piece = bytes | pa.Array | Stored
+Piece: TypeAlias = bytes | pa.Array | Stored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Rope:
     @staticmethod
     def concat(ropes: Iterable["Rope"]) -> "Rope":
         ropes = list(ropes)
-        return Rope(tuple(p for rope in ropes for p in rope.pieces), sum(rope.lengths for rope in ropes))
+        return Rope(
+            tuple(p for rope in ropes for p in rope.pieces),
+            sum((rope.lengths for rope in ropes[1:]), ropes[0].lengths),
+        )
 
     def prefixed(self, prefix: Callable[[int], bytes], null: np.ndarray | None = None) -> "Rope":
         """Puts `prefix(length)` before each string, and `prefix(-1)` where `null` is set."""

@@ -144,7 +144,7 @@ def list_members(read_at: ReadAt, start: int, size: int, where: str) -> Members:
                 offsets.append(offset if real is None else first)
                 sizes.append(length if real is None else real)
                 if real is not None:
-                    sparse.append(row)
+                    sparse.append(len(offsets) - 1)
             if name in rows or (symbolic and name in symbolic):
                 replaced += 1
                 rows.pop(name, None)

@@ -1,5 +1,6 @@
 """The TFRecord container: length, its checksum, payload, its checksum."""
 
+import functools
 import struct
 
 import google_crc32c
@@ -21,6 +22,7 @@ def masked_crc(data: bytes | memoryview) -> int:
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
+@functools.lru_cache(1 << 16)
 def head(length: int) -> bytes:
     packed = struct.pack("<Q", length)
     return packed + struct.pack("<I", masked_crc(packed))

@@ -21,8 +21,8 @@ from evenshard.core.errors import DataError, UsageError
 from evenshard.core.example_parse_proto import NotExamples
 from evenshard.core.layout import Feature, Pixels
 from evenshard.core.manifest import MANIFEST, to_json
-from evenshard.progress import in_bytes, printable
-from evenshard.summary import counted
+from evenshard.core.words import counted, in_bytes
+from evenshard.progress import printable
 
 _SHOWN_VALUES, _SHOWN_LETTERS, _INFERRED_FROM = 8, 200, 200
 

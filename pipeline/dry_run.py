@@ -13,8 +13,8 @@ from evenshard.core.options import Build, SourceOptions
 from evenshard.core.plan.dealing import shard_count
 from evenshard.core.plan.splitting import apportion
 from evenshard.core.tally import merge
-from evenshard.progress import in_bytes
-from evenshard.summary import content, counted, tallied
+from evenshard.core.words import counted, in_bytes
+from evenshard.summary import content, tallied
 
 _SAMPLE = 6  # tasks
 

@@ -13,6 +13,7 @@ from evenshard.core.records.options import Records
 from evenshard.core.tables.options import Table
 
 SOURCES: tuple[type[SourceOptions], ...] = (Images, Table, Arrays, Records)
+_EVERY: tuple[type[declare.Options], ...] = (Build, *SOURCES)
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
 
 
@@ -30,7 +31,7 @@ def described(default: Any, flag: declare.Flag) -> str:
 
 
 def every_flag() -> list[str]:
-    return [text for options in (*SOURCES, Build) for each in options.flags() for text in spellings(*each)]
+    return [text for options in _EVERY for each in options.flags() for text in spellings(*each)]
 
 
 def add_flags(group: Any, options: type[declare.Options]) -> None:
@@ -64,7 +65,8 @@ def local_choices(beam_args: list[str]) -> tuple[bool, int | None]:
 def reference() -> str:
     """The tables of docs/options.md."""
     lines = []
-    for title, options in [("Every build", Build), *((f"`evenshard {each.kind}`", each) for each in SOURCES)]:
+    for options in _EVERY:
+        title = f"`evenshard {options.kind}`" if issubclass(options, SourceOptions) else "Every build"
         lines += [f"## {title}", "", "| Option | Meaning |", "|---|---|"]
         for name, default, flag in options.flags():
             value = f" {flag.metavar}{' ...' * flag.many}" if flag.metavar else ""

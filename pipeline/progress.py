@@ -6,20 +6,14 @@ import sys
 import threading
 import time
 
+from evenshard.core.words import in_bytes
+
 _BAR = 24
 
 
 def printable(text: str) -> str:
     """Names and labels must not steer the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
-
-
-def in_bytes(size: float) -> str:
-    for unit in ("B", "KB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.1f} {unit}" if size < 99.95 and unit != "B" else f"{size:.0f} {unit}"
 
 
 def in_time(seconds: float) -> str:
@@ -42,9 +36,11 @@ class Progress:
             now = time.monotonic()
             state = self._phases.setdefault(phase, [0, 0, now])
             state[0], state[1] = state[0] + done, state[1] + total
+            if not done:
+                return
             # A runner may repeat work, and so report it twice.
             share = min(1, state[0] / max(state[1], 1))
-            if now - self._shown < (0.1 if self._terminal else 10) and not (done and state[0] == state[1]):
+            if now - self._shown < (0.1 if self._terminal else 10) and state[0] != state[1]:
                 return
             self._shown, spent = now, max(now - state[2], 1e-3)
             text = f"{share:4.0%} of {in_bytes(state[1])}, {in_bytes(state[0] / spent)}/s"

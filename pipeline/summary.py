@@ -7,11 +7,8 @@ from evenshard.core import storage
 from evenshard.core.classes import some
 from evenshard.core.layout import Feature, Pixels
 from evenshard.core.manifest import REJECTS, STATISTICS, Manifest, read_manifest
-from evenshard.progress import in_bytes, in_time
-
-
-def counted(count: float, noun: str, plural: str | None = None) -> str:
-    return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
+from evenshard.core.words import counted, in_bytes
+from evenshard.progress import in_time
 
 
 def tallied(counts: dict[str, int]) -> str:

@@ -58,7 +58,7 @@ def litdata(source: str, output: str, shards: int) -> None:
     from litdata import optimize
 
     cores = os.cpu_count() or 1
-    items = shuffled(source) or [(source, share, cores) for share in range(cores)]
+    items = [*shuffled(source)] or list[Any]((source, share, cores) for share in range(cores))
     optimize(_litdata_items, items, output_dir=output, chunk_bytes="128MB", num_workers=cores)
 
 

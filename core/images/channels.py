@@ -43,7 +43,7 @@ def gather(entries: pa.Table, texts: tuple[str, ...], notes: Notes) -> pa.Table:
         else:
             notes.skipped["images that fit no --channels pattern"] += 1
     table = np.array(list(samples.values()), np.int64).reshape(-1, len(patterns))
-    for file in np.flatnonzero((table < 0).all(axis=0)):
+    for file in np.flatnonzero((table < 0).all(axis=0)).tolist():
         raise DataError(
             f"--channels: no file fits '{texts[file]}'. The images have names like {some(names, 3)}"
         )

@@ -48,7 +48,7 @@ class Checker:
         self.datas: list[Any] = list(zip(*map(files.read_entries, self.entries), strict=True))
         self.headers: dict[int, tuple[Header, ...]] = {}
         for row, datas in enumerate(self.datas):
-            found = []
+            found: list[Header] = []
             for data in datas:
                 try:
                     if isinstance(data, OSError):

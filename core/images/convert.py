@@ -54,7 +54,8 @@ class Converter:
         size = headers[0].upright_size()
         target = size if self.options.resize is None else self._resized(*size)
         parts: list[bytes | int] = []
-        images, repairs, channels = [], [], self.pixels.channels
+        repairs: list[str] = []
+        images, channels = [], self.pixels.channels
         for file, header in enumerate(headers):
             data, want = datas[file], self.pixels.files[file]
             try:

@@ -81,7 +81,7 @@ def find(inputs: tuple[Input, ...], work: str) -> Iterator[Piece]:
 
 
 def _find(given: Input, origin: Origin, alone: bool, work: str) -> Iterator[Piece]:
-    notes, chunk, packed, image_bytes, seen = Notes(), [], [], 0, 0
+    notes, chunk, packed, image_bytes, seen = Notes(), list[File](), [], 0, 0
     for name, info in files.find(given):
         seen += 1
         if info.path != given.path and files.is_clutter(name + "/" * info.is_folder):
@@ -131,7 +131,7 @@ def _stem(name: str) -> str:
 
 
 def scan(piece: Piece, work: str) -> Scan:
-    notes, containers = Notes(), []
+    notes, containers = Notes(), list[str]()
     notes.add(piece.notes)
     if isinstance(piece.content, str):
         found = [columns.unpack(storage.load(piece.content))]

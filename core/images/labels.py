@@ -104,7 +104,7 @@ def follow_lists(
     samples: pa.Table, inputs: tuple[Input, ...], keep_order: bool, notes: Notes
 ) -> tuple[pa.Table, bool]:
     """The listed samples alone, and whether the lists gave them classes."""
-    claims, labels = [], []
+    claims, labels = [], list[str]()
     for file in _read(inputs):
         listed = read_name_list(file.data, file.where, functools.partial(_rows, file, samples=samples))
         _note_unmatched(file, pa.array(listed.names), listed.lines, listed.rows, notes)

@@ -124,4 +124,4 @@ def _best_trade(
     partner = order[np.clip([at - 1, at], 0, len(order) - 1)]
     miss = np.abs(2 * (offered - held[partner]) - gap)
     side, best = np.unravel_index(miss.argmin(), miss.shape)
-    return (gives[best], takes[partner[side, best]]) if miss[side, best] < gap else None
+    return (int(gives[best]), int(takes[partner[side, best]])) if miss[side, best] < gap else None
