@@ -1,11 +1,13 @@
 """Parses tf.train.Example, a whole batch at a time.
 
 NumPy walks all records in step, and knows only the one spelling that protobuf itself writes. A batch with
-any other (unpacked lists, unknown fields, damage) goes through protobuf first.
+any other (unpacked lists, unknown fields, damage), or too small to repay NumPy's calls, is left to protobuf.
 """
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,7 +18,7 @@ import pyarrow.compute as pc
 
 from evenshard.core import columns, example, record_scan
 from evenshard.core.errors import DataError
-from evenshard.core.example_parse_proto import infer_features, respelled
+from evenshard.core.example_parse_proto import features_of, infer_features
 from evenshard.core.layout import Feature
 from evenshard.core.record_scan import Place
 
@@ -29,6 +31,7 @@ _TAGS = {
     "int64": example.INT64[0],
 }
 _KINDS = {tag: kind for kind, tag in _TAGS.items() if kind != "raw"}
+_FEW = 16
 _FIRST, _SECOND = 0x0A, 0x12  # the tags of fields 1 and 2, with a length
 
 
@@ -78,15 +81,31 @@ def parse(
 
 def parse_ranges(records: Spans, features: Sequence[Feature], place: Place) -> dict[str, Values]:
     """For payloads that lie, in order, anywhere in one buffer."""
-    try:
-        return _parse(records, features, place)
-    except _Unusual:
-        usual = [respelled(payload, place(row)) for row, payload in enumerate(records.tolist())]
-    data, offsets = columns.unbinary(pa.array(usual, pa.large_binary()))
-    return _parse(Spans(data, offsets[:-1], offsets[1:]), features, place)
+    if len(records) > _FEW:
+        with contextlib.suppress(_Unusual):
+            return _by_numpy(records, features, place)
+    messages = [features_of(payload, place(row)) for row, payload in enumerate(records.tolist())]
+    return {feature.name: _by_protobuf(feature, messages, place) for feature in features}
 
 
-def _parse(records: Spans, features: Sequence[Feature], place: Place) -> dict[str, Values]:
+def _by_protobuf(feature: Feature, messages: list[Any], place: Place) -> Values:
+    found = [message.get(feature.name) for message in messages]
+    kinds = [None if each is None else each.WhichOneof("kind") for each in found]
+    lists = [getattr(each, kind).value if kind else () for each, kind in zip(found, kinds, strict=True)]
+    kind = _KINDS[_TAGS[feature.storage]]
+    for row, values in enumerate(lists):
+        if values and kinds[row] != kind:
+            raise _unfit(feature, place(row), f"{kinds[row]} values")
+    flat: Any = list(itertools.chain.from_iterable(lists))
+    if kind == "bytes":
+        offsets = np.array([0, *itertools.accumulate(map(len, flat))], np.int64)
+        flat = Spans(np.frombuffer(b"".join(flat), np.uint8), offsets[:-1], offsets[1:])
+    else:
+        flat = np.array(flat, np.float32 if kind == "float" else np.int64)
+    return _values(feature, flat, np.array(list(map(len, lists)), np.int64), np.array(kinds, bool), place)
+
+
+def _by_numpy(records: Spans, features: Sequence[Feature], place: Place) -> dict[str, Values]:
     data = records.data
     entries, counts = _repeated(_only(records)[1])
     key_tags, keys = _field(data, entries.starts, entries.stops)
@@ -102,7 +121,14 @@ def _parse(records: Spans, features: Sequence[Feature], place: Place) -> dict[st
     found = {}
     for number, feature in enumerate(features):
         rows = slice(number * len(records), (number + 1) * len(records))
-        found[feature.name] = _values(feature, kinds[rows], lists[rows], place)
+        own = lists[rows]
+        _expect((kinds[rows] == _TAGS[feature.storage]) | (own.stops == own.starts))
+        if feature.storage in ("bytes", "raw"):
+            stored: tuple[Any, np.ndarray] = _repeated(own)
+        else:
+            packed = columns.unbinary(_only(own)[1].arrow())
+            stored = _floats(*packed) if feature.storage == "float" else _integers(*packed)
+        found[feature.name] = _values(feature, *stored, kinds[rows] != 0, place)
     return found
 
 
@@ -167,38 +193,30 @@ def _repeated(messages: Spans) -> tuple[Spans, np.ndarray]:
     return Spans(messages.data, starts, stops), counts
 
 
-def _values(feature: Feature, kinds: np.ndarray, lists: Spans, place: Place) -> Values:
-    def refuse(bad: np.ndarray, has: Any) -> None:
-        if bad.any():
-            row = int(bad.argmax())
-            expected = f"{feature.dtype} of shape {feature.shape} in a {_KINDS[_TAGS[feature.storage]]} list"
-            raise DataError(f'{place(row)}: "{feature.name}" has {has(row)}, which is not {expected}')
+def _unfit(feature: Feature, place: str, has: str) -> DataError:
+    expected = f"{feature.dtype} of shape {feature.shape} in a {_KINDS[_TAGS[feature.storage]]} list"
+    return DataError(f'{place}: "{feature.name}" has {has}, which is not {expected}')
 
-    refuse(
-        (kinds != _TAGS[feature.storage]) & (lists.stops > lists.starts),
-        lambda r: f"{_KINDS[kinds[r]]} values",
-    )
-    flat: np.ndarray | Spans
-    if feature.storage == "bytes":
-        flat, counts = _repeated(lists)
-    elif feature.storage == "raw":
-        strings, counts = _repeated(lists)
-        refuse(counts > 1, lambda row: f"{counts[row]} values")
-        data, offsets = columns.unbinary(strings.arrow())
+
+def _values(feature: Feature, flat: Any, counts: np.ndarray, listed: np.ndarray, place: Place) -> Values:
+    """From what the Example's lists hold, and which records have a list at all."""
+
+    def refuse(bad: np.ndarray, amounts: np.ndarray, unit: str) -> None:
+        if bad.any():
+            raise _unfit(feature, place(int(bad.argmax())), f"{amounts[bad.argmax()]:,} {unit}")
+
+    if feature.storage == "raw":
+        refuse(counts > 1, counts, "values")
+        data, offsets = columns.unbinary(flat.arrow())
         sizes, dtype = np.diff(offsets[columns.offsets_of(counts)]), np.dtype(feature.dtype).newbyteorder("<")
-        refuse(sizes % dtype.itemsize != 0, lambda row: f"{sizes[row]:,} bytes")
+        refuse(sizes % dtype.itemsize != 0, sizes, "bytes")
         flat, counts = data.view(dtype), sizes // dtype.itemsize
-    else:
-        data, offsets = columns.unbinary(_only(lists)[1].arrow())
-        flat, counts = _floats(data, offsets) if feature.storage == "float" else _integers(data, offsets)
+    elif feature.storage != "bytes":
         flat = flat.astype(feature.dtype, copy=False)
     size = math.prod(n for n in feature.shape if n is not None)
     varies = None in feature.shape or not size
-    refuse(
-        counts % max(size, 1) != 0 if varies else (counts != size) & (counts != 0),
-        lambda r: f"{counts[r]:,} values",
-    )
-    return Values(flat, counts, kinds != 0 if varies else counts > 0)
+    refuse(counts % max(size, 1) != 0 if varies else (counts != size) & (counts != 0), counts, "values")
+    return Values(flat, counts, listed if varies else counts > 0)
 
 
 def _floats(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

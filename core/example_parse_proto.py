@@ -47,7 +47,8 @@ def _example_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-def _message(payload: bytes, place: str) -> Any:
+def features_of(payload: bytes, place: str) -> Any:
+    """The Example's map from key to feature."""
     from google.protobuf.message import DecodeError
 
     try:
@@ -59,14 +60,7 @@ def _message(payload: bytes, place: str) -> Any:
     # Protobuf takes any other message for an Example with nothing but unknown fields.
     if message is None or (not message.features.feature and payload not in (b"", b"\x0a\x00")):
         raise NotExamples(f"{place} is not a tf.train.Example: it starts with {payload[:16]!r}")
-    return message
-
-
-def respelled(payload: bytes, place: str) -> bytes:
-    """The same Example, as protobuf itself writes it."""
-    message = _message(payload, place)
-    message.DiscardUnknownFields()
-    return message.SerializeToString()
+    return message.features.feature
 
 
 def infer_features(
@@ -82,7 +76,7 @@ def infer_features(
     binary = set()
     for row, payload in enumerate(payloads):
         payload = payload.as_py() if isinstance(payload, pa.Scalar) else payload
-        for key, feature in _message(payload, place(row)).features.feature.items():
+        for key, feature in features_of(payload, place(row)).items():
             kind = feature.WhichOneof("kind")
             if kind is None:
                 continue

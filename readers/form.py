@@ -26,18 +26,16 @@ class Form:
         x: Keys | None = None,
         y: Keys | None = None,
     ) -> None:
-        self._schema, self.transform, self.resize, self._num_classes = (
-            schema,
-            transform,
-            _size(resize),
-            num_classes,
-        )
+        self._schema, self._num_classes = schema, num_classes
+        self.transform, self.resize = transform, _size(resize)
         if y is not None and x is None:
             raise UsageError("y= needs x=: name the key of the model's input too")
         # What was asked for, and the key that it stands for.
         self._picks = [(keys, {key: key for key in _listed(keys)}) for keys in (x, y) if keys is not None]
         if y is not None and schema.label:
             self._picks[1][1].update({key: schema.label for key in _listed(y) if key == schema.label_column})
+        elif y is not None and schema.label_column in _listed(y):
+            raise UsageError(f'y="{schema.label_column}": this split has no labels')
         wanted = {key for _, keys in self._picks for key in keys.values()}
         self.fields = [
             field

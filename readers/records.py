@@ -97,8 +97,9 @@ class Records:
 
     def _read_local(self, runs: list[Run], into: memoryview, place: Place) -> None:
         """Straight into place: for small records, a second copy is a fifth of all the work."""
-        for file, own in itertools.groupby(runs, operator.itemgetter(1)):
-            row = None
+        for file, group in itertools.groupby(runs, operator.itemgetter(1)):
+            own = list(group)
+            row = own[0][0]
             try:
                 with open(self.paths[file], "rb", buffering=0) as opened:
                     descriptor = opened.fileno()
@@ -106,6 +107,4 @@ class Records:
                         if os.preadv(descriptor, (into[start:stop],), offset) < stop - start:
                             raise OSError("the file is shorter than it was")
             except OSError as error:
-                raise DataError(
-                    f"cannot read from {place(next(own)[0] if row is None else row)} on: {error}"
-                ) from None
+                raise DataError(f"cannot read from {place(row)} on: {error}") from None

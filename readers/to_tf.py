@@ -1,6 +1,10 @@
 """Batches as a tf.data.Dataset."""
 
+import atexit
 import itertools
+import math
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +14,40 @@ import tensorflow as tf
 from evenshard.core.errors import UsageError
 from evenshard.readers.batches import Batches
 from evenshard.readers.images import usable_threads
+
+
+class _Exit:
+    """Python kills a thread that runs Python code after the exit handlers, and TensorFlow then waits for its
+    prefetching thread for ever. So an exit first ends all passes, and waits until they are quiet."""
+
+    def __init__(self) -> None:
+        self._exiting = threading.Event()
+        self._quiet_from: dict[int, float] = {}  # by pass
+        atexit.register(self._wait)
+
+    def guarded(self, items: Iterator[Any]) -> Iterator[Any]:
+        while not self._exiting.is_set():
+            self._quiet_from[id(items)] = math.inf
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+            except RuntimeError:
+                if self._exiting.wait(1):  # thread pools close just before the exit handlers run
+                    return
+                raise
+            finally:
+                self._quiet_from[id(items)] = time.monotonic() + 0.3  # for TensorFlow's own Python code
+            yield item
+
+    def _wait(self) -> None:
+        self._exiting.set()
+        deadline = time.monotonic() + 60
+        while time.monotonic() < min(deadline, max(list(self._quiet_from.values()), default=0)):
+            time.sleep(0.02)
+
+
+_EXIT = _Exit()
 
 
 def dataset(batches: Batches) -> Any:
@@ -31,7 +69,9 @@ def dataset(batches: Batches) -> Any:
 
     rows = [sampler.batch_size if sampler.drop_last else None]
     signature = _signature(batches, [None, *rows] if form.is_rowwise else rows)
-    data = tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(2)
+    data = tf.data.Dataset.from_generator(
+        lambda: _EXIT.guarded(generate()), output_signature=signature
+    ).prefetch(2)
     if form.is_rowwise:  # half the cost of `unbatch`
         data = data.flat_map(
             lambda *stack: tf.data.Dataset.from_tensor_slices(stack if stack[1:] else stack[0])

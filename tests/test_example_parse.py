@@ -39,7 +39,18 @@ def field(tag, body):
 
 
 def parsed(payloads, features=LISTS):
-    return parse(pa.array([b"", *payloads], pa.binary()).slice(1), features).to_pylist()
+    """Few records are read by protobuf, and many by NumPy: both must give the same, or refuse the same."""
+    outcomes = []
+    for copies in (1, 20):
+        try:
+            table = parse(pa.array([b"", *payloads * copies], pa.binary()).slice(1), features)
+            outcomes.append(table.to_pylist()[: len(payloads)])
+        except DataError as error:
+            outcomes.append(error)
+    assert repr(outcomes[0]) == repr(outcomes[1])
+    if isinstance(outcomes[0], DataError):
+        raise outcomes[0]
+    return outcomes[0]
 
 
 @given(st.lists(ROWS), st.booleans())
@@ -52,13 +63,14 @@ def test_values_equal_what_was_written(rows, in_pieces):
 
 @given(st.lists(ROWS, min_size=1, max_size=3), st.data())
 def test_changed_bytes_are_read_as_protobuf_reads_them_or_refused(rows, data):
-    payloads = [serialized({"i": [300], **row}) for row in rows]
-    changed = bytearray(payloads[0])
+    changed = bytearray(serialized({"i": [300], **rows[0]}))
     changed[data.draw(st.integers(0, len(changed) - 1))] = data.draw(st.integers(0, 255))
+    payloads = [bytes(changed), *map(serialized, rows[1:])]
     with contextlib.suppress(DataError):
-        found = parsed([bytes(changed), *payloads[1:]])[0]
-        if found["i"] and bytes(changed).count(b"f" * 200) == payloads[0].count(b"f" * 200):
-            assert found["i"] == tf.train.Example.FromString(changed).features.feature["i"].int64_list.value
+        parse(pa.array(payloads * 20), LISTS)  # may pass over damage in a feature that was not asked for
+        parse(pa.array(payloads), LISTS)
+        found = parsed(payloads)[0]["i"] or []
+        assert found == tf.train.Example.FromString(changed).features.feature["i"].int64_list.value
 
 
 def test_unpacked_lists_values_before_keys_and_repeated_keys():

@@ -158,6 +158,21 @@ def test_the_label_column_gives_class_numbers(built):
         assert_array_equal(x[key], ARRAYS[key], strict=True)
 
 
+def test_an_unlabelled_split_has_no_label_and_a_packed_vector_a_mask_for_each_cell(tmp_path):
+    tables = {
+        "train": pa.table({"a": [1.0], "b": [1.0], "y": ["p"]}),
+        "test": pa.table({"a": [0.0, None], "b": [0.0, 1]}),
+    }
+    evenshard.build(
+        evenshard.Table(tables, label="y", pack={"v": ["a", "b"]}), tmp_path, shuffle=False, quiet=True
+    )
+    data = evenshard.open(tmp_path, "test")
+    assert [record["v_missing"].tolist() for record in data] == [[False, False], [True, False]]
+    for key in ("y", "label"):
+        with pytest.raises(UsageError, match="no labels"):
+            data.batches(2, x="v", y=key)
+
+
 @pytest.fixture(scope="module")
 def readers(built, tmp_path_factory):
     rows = write_table(tmp_path_factory.mktemp("rows"), [9000, 1, 11_000])
@@ -194,6 +209,13 @@ def test_tf_gives_the_same_batches_in_each_pass_with_a_known_length(readers):
     assert_same(list(resumed.as_numpy_iterator()), list(data.batches(**options))[4:])
     with pytest.raises(tf.errors.OpError, match="rest of one epoch"):
         list(resumed)
+
+
+def test_a_program_that_ends_in_mid_pass_exits(built):
+    code = """import sys, time, evenshard
+batches = iter(evenshard.open(sys.argv[1]).tf(1, resize=4, transform=lambda record: time.sleep(0.2) or record))
+print(len(next(batches)["name"]))"""
+    assert subprocess.check_output([sys.executable, "-c", code, built("photos")], timeout=200) == b"1\n"
 
 
 def test_torch_gives_the_same_batches_in_each_pass_with_any_workers(readers, tmp_path):

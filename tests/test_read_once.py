@@ -113,6 +113,12 @@ def test_access_by_position_and_name_under_threads_and_pickling(folder):
         data["row100"]
 
 
+def test_ranges_fetched_as_from_a_bucket_equal_those_read_in_place(folder):
+    local, remote = evenshard.open(folder, hold=False), evenshard.open(folder, hold=False)
+    remote._rows.records.is_remote = True
+    assert numbers(remote.batches(9, shuffle=True)) == numbers(local.batches(9, shuffle=True))
+
+
 def test_a_table_is_held_after_the_first_read_if_it_fits(folder, monkeypatch):
     held, streamed = evenshard.open(folder), evenshard.open(folder)
     next(iter(held.batches(100)))["n"][:] = 0  # a batch is the user's own
