@@ -71,20 +71,33 @@ class _Unusual(Exception):
 
 
 def parse(
-    payloads: columns.Column, features: Sequence[Feature], place: Place = "record {}".format
+    payloads: columns.Column,
+    features: Sequence[Feature],
+    place: Place = "record {}".format,
+    whole: bool = False,
 ) -> pa.Table:
-    """A column per feature: plain for shape (), else a flat list. What a record lacks is null."""
+    """A column per feature: plain for shape (), else a flat list. What a record lacks is null.
+
+    With `whole`, a value under any other key is a DataError.
+    """
     data, offsets = columns.unbinary(payloads)
-    found = parse_ranges(Spans(data, offsets[:-1], offsets[1:]), features, place)
+    found = parse_ranges(Spans(data, offsets[:-1], offsets[1:]), features, place, whole)
     return pa.table({f.name: _arrow(f, found[f.name], place) for f in features})
 
 
-def parse_ranges(records: Spans, features: Sequence[Feature], place: Place) -> dict[str, Values]:
+def parse_ranges(
+    records: Spans, features: Sequence[Feature], place: Place, whole: bool = False
+) -> dict[str, Values]:
     """For payloads that lie, in order, anywhere in one buffer."""
     if len(records) > _FEW:
         with contextlib.suppress(_Unusual):
-            return _by_numpy(records, features, place)
+            return _by_numpy(records, features, place, whole)
     messages = [features_of(payload, place(row)) for row, payload in enumerate(records.tolist())]
+    known = {feature.name for feature in features}
+    for row, message in enumerate(messages if whole else ()):
+        for key in message.keys() - known:
+            if message[key].WhichOneof("kind"):
+                raise DataError(f'{place(row)} has the unknown key "{key}"')
     return {feature.name: _by_protobuf(feature, messages, place) for feature in features}
 
 
@@ -105,13 +118,15 @@ def _by_protobuf(feature: Feature, messages: list[Any], place: Place) -> Values:
     return _values(feature, flat, np.array(list(map(len, lists)), np.int64), np.array(kinds, bool), place)
 
 
-def _by_numpy(records: Spans, features: Sequence[Feature], place: Place) -> dict[str, Values]:
+def _by_numpy(records: Spans, features: Sequence[Feature], place: Place, whole: bool) -> dict[str, Values]:
     data = records.data
     entries, counts = _repeated(_only(records)[1])
     key_tags, keys = _field(data, entries.starts, entries.stops)
     value_tags, values = _field(data, keys.stops, entries.stops)
     _expect((key_tags == _FIRST) & (value_tags == _SECOND) & (values.stops == entries.stops))
     which = pc.index_in(keys.arrow(), _keys(tuple(f.name for f in features))).fill_null(-1).to_numpy()
+    if whole:
+        _expect((which >= 0) | (values.stops == values.starts))
     # Each feature's range in each record: empty where it is absent. The last row takes unwanted keys.
     starts = np.tile(records.starts, (len(features) + 1, 1))
     stops = starts.copy()

@@ -84,16 +84,13 @@ def check(data: np.ndarray, offsets: np.ndarray, place: Place) -> None:
     words = np.ndarray(len(data) - 3, "<u4", data.data, strides=(1,))
     starts = offsets[:-1]
     distinct, which = np.unique(lengths, return_inverse=True)
-    heads = np.frombuffer(b"".join(map(_head, distinct.tolist())), "<u4").reshape(-1, 3)
+    heads = np.frombuffer(b"".join(map(tfrecord.head, distinct.tolist())), "<u4").reshape(-1, 3)
     bad_length = (words[starts[:, None] + (0, 4, 8)] != heads[which]).any(axis=1)
     bad = bad_length | (words[offsets[1:] - 4] != tfrecord.payload_crcs(data, offsets))
     if bad.any():
         row = int(bad.argmax())
         what = "its length is wrong" if bad_length[row] else "its checksum does not match"
         raise DataError(f"{place(row)} is damaged: {what}; copy the file again")
-
-
-_head = functools.lru_cache(1 << 14)(tfrecord.head)
 
 
 def payloads(data: np.ndarray, offsets: np.ndarray, place: Place) -> pa.Array:

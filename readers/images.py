@@ -1,7 +1,6 @@
 """The image of a record: stored, decoded and resized."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from evenshard.core.errors import DataError
 from evenshard.core.layout import Feature, Pixels
+from evenshard.core.workers import cores
 from evenshard.readers.fields import Block, Fixed, Parsed, objects
 
 Size = tuple[int, int]
@@ -68,19 +68,8 @@ class Image:
         raw = any(bands.raw for bands in self.pixels.parts)
         height, width = (block["height"][row], block["width"][row]) if raw else (0, 0)
         image = stored.decode_record(self.pixels, parts, height, width)
-        return image if resize is None else stored.resize(_near_double(image, resize), *resize)
-
-
-def _near_double(image: np.ndarray, size: Size) -> np.ndarray:
-    """OpenCV's area filter is slow but for exact halves. Up to a factor of four, a bilinear step to twice the
-    size skips no pixel, and leaves such a half."""
-    import cv2
-
-    sides = list(zip(size, image.shape, strict=False))
-    if image.dtype != np.uint8 or image.shape[2] > 4 or not all(to < side <= 4 * to for to, side in sides):
-        return image
-    return cv2.resize(image, (2 * size[1], 2 * size[0])).reshape(2 * size[0], 2 * size[1], -1)
+        return image if resize is None else stored.resize(image, *resize)
 
 
 def usable_threads() -> int:
-    return min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return min(16, cores())

@@ -103,13 +103,21 @@ def resize(image: np.ndarray, height: int, width: int, nearest: bool = False) ->
     method = cv2.INTER_NEAREST_EXACT if nearest else cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     native = image.dtype.name in ("uint8", "uint16", "int16", "float32", "float64")
     source = image if native else image.astype(np.float64)
+    halves = zip((height, width), image.shape, strict=False)
+    if image.dtype == np.uint8 and not nearest and all(to < side <= 4 * to for to, side in halves):
+        # The area filter is slow but for exact halves. A bilinear step to twice the size skips no pixel here.
+        source = _resized(source, 2 * height, 2 * width, cv2.INTER_LINEAR)
+    resized = _resized(source, height, width, method)
+    return (
+        resized if native else (resized if image.dtype.kind == "f" else resized.round()).astype(image.dtype)
+    )
+
+
+def _resized(image: np.ndarray, height: int, width: int, method: int) -> np.ndarray:
     groups = [
-        cv2.resize(source[:, :, first : first + 4], (width, height), interpolation=method).reshape(
+        cv2.resize(image[:, :, first : first + 4], (width, height), interpolation=method).reshape(
             height, width, -1
         )
         for first in range(0, image.shape[2], 4)  # OpenCV shrinks at most four channels at once
     ]
-    resized = groups[0] if len(groups) == 1 else np.concatenate(groups, axis=2)
-    return (
-        resized if native else (resized if image.dtype.kind == "f" else resized.round()).astype(image.dtype)
-    )
+    return groups[0] if len(groups) == 1 else np.concatenate(groups, axis=2)

@@ -111,9 +111,7 @@ class RecordSource:
         if layout:
             features = layout.features
         try:
-            parsed = example_parse.parse(payloads, features, place) if features else None
-            if not layout and parsed is not None and _holds_more(parsed, payloads):
-                raise DataError("a key that the sample lacks")
+            parsed = example_parse.parse(payloads, features, place, whole=True) if features else None
         except DataError:
             if layout:
                 raise
@@ -231,10 +229,6 @@ def _hashes(values: columns.Column) -> np.ndarray:
     data, offsets = columns.unbinary(values)
     view, ends = memoryview(data.data), offsets.tolist()
     return np.array([content_hash(view[a:b]) for a, b in zip(ends, ends[1:], strict=False)], np.uint64)
-
-
-def _holds_more(parsed: pa.Table, payloads: pa.Array) -> bool:
-    return False
 
 
 def _infer(payloads: pa.Array) -> Features:
