@@ -1,6 +1,7 @@
 """TensorFlow Transform's usual pipeline: lines to row dicts, analyze and transform, then Examples."""
 
 import csv
+import os
 import sys
 import tempfile
 from typing import Any
@@ -58,3 +59,4 @@ with beam.Pipeline(FnApiRunner()) as pipeline, tft_beam.Context(tempfile.mkdtemp
     examples = scaled | beam.Map(tft.coders.ExampleProtoCoder(metadata.schema).encode)
     examples | beam.io.WriteToTFRecord(f"{output}/train")
     transform | tft_beam.WriteTransformFn(f"{output}/transform")
+os._exit(0)  # the work is done, and these libraries crash while the interpreter shuts down
