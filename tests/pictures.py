@@ -69,7 +69,8 @@ def inspected(source, **options):
         items = list(
             inspection.arrange(job, [inspection.scan(job, p) for p in enumerate(job.source.find(work))])
         )
-        listed, tasks = items[-1], items[:-1]
+        tasks = [item for item in items if not isinstance(item, inspection.Listed)]
+        (listed,) = (item for item in items if isinstance(item, inspection.Listed))
         tickets = [inspection.inspect(job, *task) for task in tasks]
         layout = inspection.agree(job, [ticket.tally["votes"] for ticket in tickets])
         tickets = [
@@ -81,7 +82,7 @@ def inspected(source, **options):
         for ticket in filter(lambda ticket: ticket.tally["records"], tickets):
             refs, cargo = steps.load_refs(counted, ticket).table.to_pylist(), ticket.cargo()
             for row, load in zip(refs, cargo.to_pylist() if cargo else [{}] * len(refs), strict=True):
-                rows[row["name"]] = row | load
+                rows[row["name"]] = load | row
         lines = b"".join(ticket.rejects() for ticket in [listed.ticket, *tickets]).splitlines()
     return SimpleNamespace(
         rows=rows,
