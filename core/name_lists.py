@@ -28,7 +28,7 @@ class NameList:
 
 
 def read_name_list(data: bytes, where: str, look_up: Callable[[pa.Array], np.ndarray]) -> NameList:
-    texts = [line.strip() for line in as_text(data, where).split("\n")]
+    texts = [line.strip() for line in re.split(r"\r\n?|\n", as_text(data, where))]
     lines = np.flatnonzero(list(map(bool, texts))) + 1
     texts = list(filter(None, texts))
     if not texts:

@@ -74,12 +74,11 @@ def check(job: Job) -> Manifest | None:
         raise DataError(f"{job.output} already holds a dataset: pass --overwrite to replace it")
     ours = {*journal.owned, *(old.every_file() if old else ())}
     if old and job.source.kind == "records":
-        places = {os.path.realpath(storage.join(job.output, name)) for name in [*ours, ""]}
-        if any(
-            os.path.realpath(found.path) in places for path in job.inputs for found in storage.expand(path)
-        ):
+        place = os.path.realpath(job.output) + "/"
+        given = (os.path.realpath(found.path) for path in job.inputs for found in storage.expand(path))
+        if any(place.startswith(path + "/") or path.removeprefix(place) in ours for path in given):
             raise DataError(
-                f"{job.output} is the input too, and sources are never changed: choose another output"
+                f"{job.output} is part of the input, and sources are never changed: choose another output"
             )
     here = (
         [os.path.basename(each.path) for each in storage.expand(storage.join(job.output, "*"))]

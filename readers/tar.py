@@ -32,7 +32,7 @@ def open_tar(
             if isinstance(names, str | os.PathLike)
             else None
             if names is None
-            else list(names)
+            else list(map(os.fspath, names))
         )
         return Tar(declare.path(path), listed, transform)
     except ValueError as error:

@@ -78,14 +78,16 @@ def inspected(source, **options):
             for ticket, task in zip(tickets, tasks, strict=True)
         ]
         counted = census.take_census(job, listed, layout, tickets)
-        rows = {}
+        rows, names = {}, []
         for ticket in filter(lambda ticket: ticket.tally["records"], tickets):
             refs, cargo = steps.load_refs(counted, ticket).table.to_pylist(), ticket.cargo()
             for row, load in zip(refs, cargo.to_pylist() if cargo else [{}] * len(refs), strict=True):
+                names.append(row["name"])
                 rows[row["name"]] = load | row
         lines = b"".join(ticket.rejects() for ticket in [listed.ticket, *tickets]).splitlines()
     return SimpleNamespace(
         rows=rows,
+        names=names,
         classes={name: row.get("classes") for name, row in rows.items()},
         splits={name: row.get("split") for name, row in rows.items()},
         rejects={reject["name"]: reject["reason"] for reject in map(json.loads, lines)},

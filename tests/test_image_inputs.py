@@ -106,6 +106,18 @@ def test_an_unreadable_folder_is_reported(tmp_path, monkeypatch):
             ["seg_train/seg_train/a/1", "seg_test/seg_test/a/2", "seg_pred/3"],
             ["seg_pred/3 seg_pred", "seg_test/seg_test/a/2 test a", "seg_train/seg_train/a/1 train a"],
         ),
+        (["cars_train/a/1", "cars_test/a/2"], ["cars_test/a/2 test a", "cars_train/a/1 train a"]),
+        (
+            ["bullet_train/1", "test_tube/2", "cat/3"],
+            ["bullet_train/1 bullet_train", "cat/3 cat", "test_tube/2 test_tube"],
+        ),
+        (
+            ["train/a/1", "test/a/2", "test_v2/a/3"],
+            ["test/a/2 test a", "test_v2/a/3 test_v2 a", "train/a/1 train a"],
+        ),
+        (["cover", "data/train/a/1", "data/test/a/2"], ["test/a/2 test a", "train/a/1 train a"]),
+        (["cat/1", "dog/2", "test/cat/3"], ["cat/1 cat", "dog/2 dog", "test/cat/3 test cat"]),
+        (["train/a/1", "pred/pred/2"], ["pred/pred/2 pred", "train/a/1 train a"]),
         (["bus/1", "train/2"], ["bus/1 bus", "train/2 train"]),
         (["cat/1", "cat/2"], ["cat/1 cat", "cat/2 cat"]),
         (["1", "2"], ["1", "2"]),
@@ -253,7 +265,7 @@ def test_no_images_is_an_error_that_says_what_was_found(tmp_path):
 
 
 def test_a_list_picks_images_and_a_name_with_no_file_is_rejected(tmp_path):
-    tree(tmp_path, {"a.tar": tarred(under("data", PETS)), "list.txt": "data/cat/1.jpg\n3\ndog/1.jpg\n"})
+    tree(tmp_path, {"a.tar": tarred(under("data", PETS)), "list.txt": "data/cat/1.jpg\r3\ndog/1.jpg\n"})
     found = look(tmp_path / "a.tar", list=tmp_path / "list.txt")
     assert found.classes == {"cat/1.jpg": ["cat"], "dog/3.jpg": ["dog"]}
     assert 'line 3: no file "dog/1.jpg"' in found.rejects["dog/1.jpg"] and found.skipped == {
@@ -282,6 +294,8 @@ def test_a_kaggle_label_file(tmp_path):
         ("a.jpg,cat\nb.jpg,dog\nc.jpg,cat dog", ["cat", "dog", "cat+dog"]),
         ("file,labels\na.jpg,x y|z\nb.jpg,z\nc.jpg,z", ["x y+z", "z", "z"]),
         ("file,label\na.jpg,x\na.jpg,y\nb.jpg,x\nb.jpg,x\nc.jpg,y", ["x+y", "x", "y"]),
+        ("file,x,y,label\na,1,2,p\nb,1,2,q\nc,3,4,p", ["p", "q", "p"]),
+        ("file,category,label\na,u,p\nb,u,q\nc,v,NULL", ["p", "q"]),
         ("image_id,rust,scab\na,1,0\nb,1,1\nc,0,0", ["rust", "rust+scab", ""]),
     ],
 )
@@ -289,6 +303,57 @@ def test_label_files_as_people_write_them(tmp_path, text, expected):
     root = tree(tmp_path / "images", ["a.jpg", "b.jpg", "c.jpg"])
     found = look(root, labels=tree(tmp_path, {"labels.csv": text}) / "labels.csv")
     assert ["+".join(classes) for classes in found.classes.values()] == expected
+
+
+def test_a_label_file_for_one_split_leaves_the_others_their_folders(tmp_path):
+    root = tree(
+        tmp_path / "tiny",
+        ["train/n1/images/1.jpg", "train/n2/images/2.jpg", "val/images/3.jpg", "test/p7/4.jpg"],
+    )
+    found = look(root, labels=tree(tmp_path, {"val.txt": "3.jpg\tn2\t0\t9"}) / "val.txt")
+    assert list(found.classes.values()) == [[], ["n1"], ["n2"], ["n2"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("labels_latest.csv", "id,label\n1,a\n2,b", {"train/1.jpg": ["a"], "train/2.jpg": ["b"]}),
+        ("trainLabels.csv", "id,image_id,label\n1,2,a\n2,1,b", {"train/1.jpg": ["b"], "train/2.jpg": ["a"]}),
+    ],
+)
+def test_labels_go_to_the_right_images(tmp_path, name, text, expected):
+    root = tree(tmp_path / "images", ["train/1.jpg", "train/2.jpg", "test/1.jpg", "test/2.jpg"])
+    found = look(root, labels=tree(tmp_path, {name: text}) / name)
+    assert found.classes == expected | {"test/1.jpg": [], "test/2.jpg": []}
+
+
+def test_a_split_column_gives_splits_and_what_is_ambiguous_is_refused(tmp_path):
+    root, labels = tree(tmp_path / "images", ["a.jpg", "b.jpg", "c.jpg"]), tmp_path / "labels.csv"
+    labels.write_text("file,label,split\na,x,train\nb,x,Val\nc,x,holdout")
+    assert list(look(root, labels=labels).splits.values()) == ["train", "validation", "holdout"]
+    for text, cause in (
+        ("file,label,split\na,x,train\nb,x,", "b.jpg has no value"),
+        ("file;score\na;1,5", "one number or two"),
+    ):
+        labels.write_text(text)
+        with pytest.raises(DataError, match=cause):
+            look(root, labels=labels)
+
+
+def test_archives_named_for_splits_and_shards_are_no_classes(tmp_path):
+    shards = {
+        f"cc3m-{split}-000{n}.tar": tarred({"x.jpg": jpeg(n)})
+        for n, split in enumerate(["train", "train", "validation"])
+    }
+    found = look(tree(tmp_path, shards))
+    assert (list(found.splits.values()), found.numbers) == (["train", "train", "validation"], {})
+
+
+def test_overlapping_inputs_double_nothing_and_merged_splits_keep_distinct_names(tmp_path):
+    tree(tmp_path, ["train/cat/1.jpg", "test/cat/1.jpg"])
+    assert look([tmp_path / "train", tmp_path / "train/cat"]).names == ["cat/1.jpg"]
+    found = look({"train": tmp_path / "train", "test": tmp_path / "test"}, {"resplit": True})
+    assert sorted(found.rows) == ["test/cat/1.jpg", "train/cat/1.jpg"]
 
 
 def test_labels_from_names_and_a_file_with_none_is_rejected(tmp_path):

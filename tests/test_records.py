@@ -71,6 +71,20 @@ def test_file_names_give_ready_made_splits_and_copies_of_an_image_are_one_group(
     assert len({row["group"] for row in found.rows.values()}) == 2
 
 
+def test_copies_of_an_image_are_one_group_beside_records_with_none(tmp_path):
+    written(tmp_path / "a", [example(image=b"\xff\xd8", id=n) for n in range(2)] + [example(id=2)])
+    first, second, third = (row["group"] for row in inspected(evenshard.Records(tmp_path)).rows.values())
+    assert first == second and first is not None and third is None
+
+
+def test_an_overwrite_never_replaces_its_own_input(tmp_path):
+    written(tmp_path / "a", [b"x"])
+    evenshard.build(evenshard.Records(tmp_path), tmp_path / "ds", quiet=True)
+    for source in (tmp_path, tmp_path / "ds", f"{tmp_path}/ds/train-*"):
+        with pytest.raises(evenshard.DataError, match="part of the input"):
+            evenshard.build(evenshard.Records(source), tmp_path / "ds", overwrite=True, quiet=True)
+
+
 def test_damage_names_the_file_and_the_record(tmp_path):
     path = written(tmp_path / "a.tfrecord", [b"x" * 100] * 100)
     data = bytearray(path.read_bytes())

@@ -22,9 +22,11 @@ from evenshard.core.images.statistics import SAMPLE_IMAGES
 from evenshard.core.model import Listing, Notes, Reject, Task
 from evenshard.core.options import Build
 from evenshard.core.patterns import NamePattern
+from evenshard.core.split_names import TRAIN
 
 _MOST_BYTES, _LEAST_BYTES, _MOST_ROWS = 32 << 20, 2 << 20, 4096
 _FETCH_ONCE_BYTES = 4 << 30  # more remote files than this are fetched again, so that a small disk will do
+_OWN = "own classes"  # those of the folders, while files give others
 _GROWTH = {"png": 8, "raw": 32}  # about how much larger than their files decoded images are
 
 
@@ -42,8 +44,9 @@ class _Arranger:
         self.by_folder = not (options.labels or options.label_from or options.boxes or self.sidecars)
         self.setting = Setting((False,), integer_labels=self.sidecars and not options.label_from)
         self.listing = Listing(self.notes)
+        filled = {scan.origin.split for scan in self.scans}
         for given in options.input:
-            if not any(scan.origin.split == given.split for scan in self.scans):
+            if given.split not in filled:
                 found = [f"{count:,} {kind}" for kind, count in Counter(self.notes.skipped).most_common(5)]
                 found += [f"{reject.name}: {reject.reason}" for reject in self.notes.rejects[:3]]
                 raise DataError(f"no images in {given.path}: found {', '.join(found) or 'nothing'}")
@@ -69,6 +72,8 @@ class _Arranger:
                 f"{'--labels' if options.labels else f'--label-from {options.label_from!r}'} gives no "
                 f"image a class. The images have names like {some(samples['name'][:3].to_pylist())}"
             )
+        if TRAIN in labelled and not self.build.split:
+            labelled.add(None)  # what is in no split goes to train
         # A power of two, so that a few more files change no task that a second try could keep.
         share = 1 / (1 << (count // SAMPLE_IMAGES).bit_length())
         once = (
@@ -140,6 +145,7 @@ class _Arranger:
             tree = self._understand(scans, folders.dictionary.to_pylist())
             found.append(_under_own_input(self._named(samples, tree, folders), scans))
         samples = pa.concat_tables(found).combine_chunks()
+        samples = samples.append_column(_OWN, samples["classes"])
         if options.list:
             samples, labelled = labels.follow_lists(samples, options.list, not self.build.shuffle, self.notes)
             if labelled:
@@ -152,6 +158,7 @@ class _Arranger:
             self.setting = dataclasses.replace(
                 self.setting, features=joined.features, target=joined.target, integer_labels=True
             )
+        samples = _with_folder_classes(samples, self.setting.target)
         if options.boxes:
             samples = self._with_boxes(samples)
         if options.channels:
@@ -172,6 +179,10 @@ class _Arranger:
             )
             for meaning in (tree.splits, tree.classes)
         )
+        if self.build.resplit and tree.split:  # another split may have the same names
+            name = pc.binary_join_element_wise(
+                pa.scalar(tree.split, name.type), name, pa.scalar("/", name.type)
+            )
         if self.options.label_from:
             label = _values(self.options.label_from, "label", samples["full"])
         elif self.sidecars and not (self.options.labels or self.options.boxes):
@@ -203,7 +214,9 @@ class _Arranger:
         self.setting = dataclasses.replace(self.setting, features=box_features(found.table.column_names))
         for name in found.table.column_names:
             samples = replaced(samples, name, found.table[name])
-        return replaced(samples, "classes", pa.nulls(len(samples), labels.CLASSES)).filter(samples["keep"])
+        return replaced(samples, "classes", pa.nulls(len(samples), samples["classes"].type)).filter(
+            samples["keep"]
+        )
 
     def _grouped(self, samples: pa.Table) -> pa.Table:
         by = self.build.group_by
@@ -211,7 +224,7 @@ class _Arranger:
             return samples
         if "{" in by:
             group, reason = _values(by, "group", samples["full"]), f"its name does not fit --group-by '{by}'"
-            pool = samples["split"].is_null().to_numpy()
+            pool = samples["split"].is_null().to_numpy() | self.build.resplit
             return self._reject(
                 samples.append_column("group", group), pool & group.is_null().to_numpy(False), reason
             )
@@ -243,6 +256,22 @@ class _Arranger:
             yield Task((packed, setting), int(sizes[start:stop].sum()))
 
 
+def _with_folder_classes(samples: pa.Table, target: str | None) -> pa.Table:
+    """A split that no file labels keeps its folders' classes, if they are of the same kind as the files'."""
+    own, given, samples = samples[_OWN], samples["classes"], samples.drop_columns(_OWN)
+    if target:
+        return replaced(samples, "classes", pa.nulls(len(samples), given.type))
+    for split in pc.unique(samples["split"]).to_pylist() if given.null_count else ():
+        here = pc.is_in(samples["split"], pa.array([split], pa.string()))
+        names = columns.unlist(own.filter(here))[0]
+        if (
+            pc.all(given.filter(here).is_null()).as_py()
+            and pc.any(pc.is_in(names, columns.unlist(given)[0])).as_py()
+        ):
+            given = pc.if_else(here, own, given)
+    return replaced(samples, "classes", given)
+
+
 def _lone_files(entries: pa.Table) -> pa.Table:
     return pa.table({"full": entries["name"], "label": entries["label"], **channels.as_files(entries, 0)})
 
@@ -253,12 +282,18 @@ def _values(pattern: str, field: str, names: columns.Column) -> pa.Array:
 
 def _under_own_input(samples: pa.Table, scans: list[Scan]) -> pa.Table:
     """Names from several inputs lose their inputs' folders, unless these tell them apart or are their classes."""
-    prefixes = tuple(sorted({scan.origin.prefix for scan in scans} - {""}, key=len, reverse=True))
-    if not prefixes:
+    prefixes = {scan.origin.prefix for scan in scans}
+    if prefixes == {""}:
         return samples
-    names = [
-        name.removeprefix(next(filter(name.startswith, prefixes), "")) for name in samples["name"].to_pylist()
-    ]
+
+    def under(name: str) -> str:
+        return name[
+            max(
+                end for end in range(len(name)) if name[end - 1] == "/" and name[:end] in prefixes or not end
+            ) :
+        ]
+
+    names = list(map(under, samples["name"].to_pylist()))
     if len(set(names)) < len(names) or not all("/" in name for name in names):
         return samples
     return replaced(samples, "name", pa.array(names, pa.large_string()))

@@ -1,10 +1,11 @@
 """Finds the image files in folders and archives, and counts what is not data."""
 
 import dataclasses
+import itertools
 import os
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -69,22 +70,37 @@ def _save(entries: pa.Table, work: str) -> str:
 
 
 def find(inputs: tuple[Input, ...], work: str) -> Iterator[Piece]:
+    paths = defaultdict(list)
     for given in inputs:
-        kin = [other.path for other in inputs if other.split == given.split]
-        prefix = ""
-        if len(kin) > 1:
-            info = storage.stat(given.path)
-            root = given.path + "/" * info.is_folder if info else re.split(r"[*?[]", given.path)[0]
-            above = os.path.commonprefix(kin).rpartition("/")[0]
-            prefix = files.text_name(root[len(above) : root.rfind("/") + 1].lstrip("/"))
-        yield from _find(given, Origin(given.split, prefix), len(kin) == 1, work)
+        paths[given.split].append(given.path)
+    above = {split: len(os.path.commonprefix(kin).rpartition("/")[0]) for split, kin in paths.items()}
+
+    def origin_of(given: Input) -> Origin:
+        if len(paths[given.split]) == 1:
+            return Origin(given.split)
+        info = storage.stat(given.path)
+        root = given.path + "/" * info.is_folder if info else re.split(r"[*?[]", given.path)[0]
+        return Origin(
+            given.split, files.text_name(root[above[given.split] : root.rfind("/") + 1].lstrip("/"))
+        )
+
+    # Where inputs overlap, a file is taken once, and by a named split first.
+    taken = set[str]() if len(inputs) > 1 else None
+    for origin, run in itertools.groupby(sorted(inputs, key=lambda given: given.split is None), origin_of):
+        yield from _find(list(run), origin, len(paths[origin.split]) == 1, taken, work)
 
 
-def _find(given: Input, origin: Origin, alone: bool, work: str) -> Iterator[Piece]:
-    notes, chunk, packed, image_bytes, seen = Notes(), list[File](), [], 0, 0
-    for name, info in files.find(given):
-        seen += 1
-        if info.path != given.path and files.is_clutter(name + "/" * info.is_folder):
+def _find(
+    inputs: list[Input], origin: Origin, alone: bool, taken: set[str] | None, work: str
+) -> Iterator[Piece]:
+    notes, chunk, packed, image_bytes = Notes(), list[File](), [], 0
+    named = {given.path for given in inputs}
+    for name, info in itertools.chain.from_iterable(map(files.find, inputs)):
+        if taken is not None:
+            if info.path in taken:
+                continue
+            taken.add(info.path)
+        if info.path not in named and files.is_clutter(name + "/" * info.is_folder):
             notes.skipped["hidden or system files"] += 1
             continue
         file = files.loose(origin.prefix + name, info)
@@ -94,9 +110,9 @@ def _find(given: Input, origin: Origin, alone: bool, work: str) -> Iterator[Piec
             else:
                 what = "folder" if info.is_folder else "file"
                 notes.rejects.append(
-                    Reject(file.name, f"the {what} cannot be read: {info.problem}", given.split)
+                    Reject(file.name, f"the {what} cannot be read: {info.problem}", origin.split)
                 )
-        elif archives.SUFFIX.search(name) or (info.path == given.path and _is_unnamed_archive(file)):
+        elif archives.SUFFIX.search(name) or (alone and info.path in named and _is_unnamed_archive(file)):
             packed.append(file)
         else:
             # Never between x.cls and x.jpg.
@@ -108,12 +124,13 @@ def _find(given: Input, origin: Origin, alone: bool, work: str) -> Iterator[Piec
                 chunk = []
             chunk.append(file)
             image_bytes += file.size if _IMAGE.search(name) else 0
-    if not _holds_the_data(sum(file.size for file in packed), image_bytes):
-        notes.skipped.update({"archives beside the images": len(packed)} if packed else {})
-        packed = []
+    beside = [file for file in packed if file.path not in named]
+    if beside and not _holds_the_data(sum(file.size for file in beside), image_bytes):
+        notes.skipped["archives beside the images"] += len(beside)
+        packed = [file for file in packed if file.path in named]
     yield Piece(origin, _save(files.entries_of(chunk), work), notes)
     for file in packed:
-        whole = alone and seen == 1 and file.path == given.path
+        whole = alone and file.path in named
         yield Piece(dataclasses.replace(origin, archive=_stem(file.name)) if whole else origin, file)
 
 
@@ -230,5 +247,9 @@ def _sidecar_labels(names: columns.Column, sidecars: pa.Table) -> pa.Array:
         if isinstance(data, OSError):
             raise DataError(f"cannot read {name}: {data}")
         texts.append(as_text(data, name).strip() or None)
-    stems, keys = (pc.replace_substring_regex(each, r"\.[^./]*$", "") for each in (names, sidecars["name"]))
-    return columns.whole(pa.array(texts, pa.string()).take(pc.index_in(stems, columns.whole(keys))))
+    keys = columns.whole(pc.replace_substring_regex(sidecars["name"], r"\.[^./]*$", ""))
+    # WebDataset's key ends at the first dot: x.rgb.jpg goes with x.cls.
+    rows = (
+        pc.index_in(pc.replace_substring_regex(names, end, ""), keys) for end in (r"\.[^./]*$", r"\.[^/]*$")
+    )
+    return columns.whole(pa.array(texts, pa.string()).take(pc.coalesce(*rows)))

@@ -4,28 +4,23 @@ import dataclasses
 import functools
 import itertools
 import posixpath
-import re
-import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core import columns, files, storage
-from evenshard.core.classes import some
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
+from evenshard.core.images.label_cells import are_quantities, classes_of, label_columns
 from evenshard.core.images.matching import AMBIGUOUS, MISSING, match_names
 from evenshard.core.layout import Feature
 from evenshard.core.model import Notes, Reject
 from evenshard.core.name_lists import IMAGE_AND_LABEL, NAME_HEADER, read_name_list
-from evenshard.core.split_names import TRAIN, split_of_folder
+from evenshard.core.split_names import TRAIN, any_split_name, split_mentioned, split_of_folder
 
 COLUMN = "column/"  # before the name of a further column
-CLASSES = pa.list_(pa.string())
-_LABEL_HEADER = re.compile(r"(?i)(label|class|category|target|tag)(e?s)?([ _-]?(id|name))?|y")
-_NO_LABEL = {"", "NA", "N/A", "NaN", "nan", "?"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +39,12 @@ class _File:
 
 def _read(inputs: tuple[Input, ...]) -> Iterator[_File]:
     for given in inputs:
-        for _, info in files.find(given):
+        found = [
+            info for name, info in files.find(given) if info.path == given.path or not files.is_clutter(name)
+        ]
+        if not found:
+            raise DataError(f"{given.path} holds no file: name the list or label file itself")
+        for info in found:
             yield _File(info.path, given.split, storage.read(info.path))
 
 
@@ -60,8 +60,7 @@ def _rows(file: _File, names: columns.Column, samples: pa.Table) -> np.ndarray:
 
     rows = look_up(names, np.arange(len(samples)))
     if len(unsure := np.flatnonzero(rows == AMBIGUOUS)):
-        hint = re.search(r"train|val(id)?|test", posixpath.basename(file.where).lower())
-        split = file.split or (hint and split_of_folder(hint[0])) or TRAIN
+        split = file.split or split_mentioned(posixpath.basename(file.where)) or TRAIN
         again = look_up(names.take(unsure), np.flatnonzero(samples["split"].to_numpy() == split))
         rows[unsure] = np.where(again == MISSING, AMBIGUOUS, again)
     return rows
@@ -113,7 +112,9 @@ def follow_lists(
     rows = np.concatenate([found for _, found, _ in claims])
     samples = _with_splits(samples, claims)
     if any(labels):
-        samples = replaced(samples, "classes", _by_sample(_classes(pa.array(labels), ""), rows, len(samples)))
+        samples = replaced(
+            samples, "classes", _by_sample(classes_of(pa.array(labels), "labels"), rows, len(samples))
+        )
     taken, first = np.unique(rows, return_index=True)
     notes.repairs.update(
         {"names listed twice taken once": len(rows) - len(taken)} if len(rows) > len(taken) else {}
@@ -143,26 +144,31 @@ def join_labels(
     table = pa.concat_tables(tables, promote_options="default")
     rows, table = table["/row"].to_numpy(), table.drop_columns("/row")
     texts = {name: columns.whole(table[name]).fill_null("") for name in table.column_names}
-    for name in [name for name in texts if name.lower() == "split" and not divided]:
+    for name in [name for name in texts if name.lower() == "split" and name != label]:
         values = pc.unique(texts[name]).to_pylist()
-        if all(map(split_of_folder, values)):
+        if any(map(split_of_folder, values)):
             column = texts.pop(name).to_numpy(zero_copy_only=False)
+            if "" in values and not divided:
+                image = samples["name"][rows[column == ""][0]]
+                raise DataError(
+                    f'{inputs[0].path}: {image} has no value in the column "{name}": give it a split'
+                )
             claims += [
-                (f"the column {name}", rows[column == value], split_of_folder(value)) for value in values
+                (f"the column {name}", rows[column == v], any_split_name(v)) for v in values if not divided
             ]
     samples = _with_splits(samples, claims)
 
-    target, chosen = None, _label_columns(texts, label, inputs[0].path)
+    target, chosen = None, label_columns(texts, label, inputs[0].path)
     if len(chosen) > 1:  # a column of 0 and 1 for each class
         marked = np.stack(
             [pc.starts_with(texts.pop(name), "1").to_numpy(zero_copy_only=False) for name in chosen], 1
         )
         classes = columns.lists(pa.array(chosen).take(np.nonzero(marked)[1]), marked.sum(axis=1))
         samples = replaced(samples, "classes", _by_sample(classes, rows, len(samples), empty_is_label=True))
-    elif typed_column("", texts[chosen[0]])[1].dtype.startswith("float") and not _all_whole(texts[chosen[0]]):
+    elif are_quantities(texts[chosen[0]]):
         target = chosen[0]
     else:
-        classes = _classes(texts.pop(chosen[0]), chosen[0])
+        classes = classes_of(texts.pop(chosen[0]), chosen[0])
         samples = replaced(samples, "classes", _by_sample(classes, rows, len(samples)))
     first = np.full(len(samples), -1)
     first[rows[::-1]] = np.arange(len(rows))[::-1]
@@ -183,8 +189,9 @@ def _name_column(
 ) -> tuple[str, np.ndarray]:
     """The first that names most of its rows' images: file names before usual headers before the rest."""
 
-    def rank(name: str) -> tuple[bool, bool]:
-        return not IMAGE_AND_LABEL.fullmatch(table[name][0].as_py()), not NAME_HEADER.fullmatch(name)
+    def rank(name: str) -> tuple[bool, bool, bool]:
+        looks = IMAGE_AND_LABEL.fullmatch(table[name][0].as_py())
+        return not looks, not NAME_HEADER.fullmatch(name), name.lower() in ("id", "name")
 
     tried = []
     for name in sorted((n for n in table.column_names if n != label or table.num_columns == 1), key=rank)[:4]:
@@ -192,61 +199,6 @@ def _name_column(
         if (tried[-1][1] != MISSING).mean() > 0.5:
             break
     return max(tried, key=lambda each: (each[1] != MISSING).sum())
-
-
-def _label_columns(texts: dict[str, pa.Array], label: str | None, where: str) -> list[str]:
-    if label:
-        found = [name for name in texts if name == label] or [
-            name for name in texts if name.lower() == label.lower()
-        ]
-        if not found:
-            raise DataError(f'{where} has no column "{label}": beside the names it has {some(texts, 20)}')
-        return found[:1]
-    if not texts:
-        raise DataError(f"{where} has names and no labels: give it as --list")
-    usual = [name for name in texts if _LABEL_HEADER.fullmatch(name)]
-    flags = [
-        n for n, column in texts.items() if set(pc.unique(column).to_pylist()) <= {"0", "1", "0.0", "1.0"}
-    ]
-    return usual[:1] or (flags if len(flags) == len(texts) else list(texts)[:1])
-
-
-def _all_whole(texts: pa.Array) -> bool:
-    return all(
-        text in _NO_LABEL or re.fullmatch(r"-?\d+(\.0*)?", text) for text in pc.unique(texts).to_pylist()
-    )
-
-
-def _classes(texts: pa.Array, header: str) -> pa.Array:
-    """Each cell as a list of classes."""
-    codes = texts.dictionary_encode()
-    cells = [unicodedata.normalize("NFC", text.strip()) for text in codes.dictionary.to_pylist()]
-    divide = _divider([cell for cell in cells if cell not in _NO_LABEL], header)
-    found = [
-        [] if cell in _NO_LABEL else [re.sub(r"^(-?\d+)\.0*$", r"\1", c) for c in divide(cell)]
-        for cell in cells
-    ]
-    return pa.array(found, CLASSES).take(codes.indices)
-
-
-def _divider(cells: list[str], header: str) -> Callable[[str], list[str]]:
-    """`16 0` and `cat|dog` are two classes each, and `golden retriever` is one."""
-
-    def by(pattern: str) -> Callable[[str], list[str]]:
-        return lambda cell: list(filter(None, re.split(pattern, cell)))
-
-    if all(re.fullmatch(r"[\[\]\d\s,;|]+", cell) for cell in cells):
-        return by(r"[\[\]\s,;|]+")
-    if any("|" in cell or ";" in cell for cell in cells):
-        return by(r"\s*[|;]\s*")
-    for pattern in (r"\s*,\s*", r"\s+"):
-        words = {word for cell in cells for word in by(pattern)(cell)}
-        # Every word also stands alone; or, under a plural header, they mix in more ways than there are words.
-        if words != set(cells) and (
-            words <= set(cells) or (header.lower().endswith("s") and len(cells) > len(words))
-        ):
-            return by(pattern)
-    return lambda cell: [cell]
 
 
 def _by_sample(classes: pa.Array, rows: np.ndarray, count: int, empty_is_label: bool = False) -> pa.Array:

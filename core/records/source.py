@@ -25,7 +25,7 @@ from evenshard.core.split_names import splits_of_files
 from evenshard.core.tables.statistics import describe_columns, measure_columns
 
 _LABELS = (LABEL_KEY, "image/class/label", "label")
-_IMAGE = "image/encoded"
+_IMAGES = ("image/encoded", "image", "image_raw")
 _PAYLOAD, _PRESENT = "\0payload", "\0present/"  # columns of cargo that no key could be mistaken for
 _MOST_BYTES, _MOST_ROWS, _SAMPLE = 16 << 20, 65_536, 64
 _FETCHED_SINGLY = 4096  # larger records are read again from their file, and not carried
@@ -62,9 +62,9 @@ class RecordSource:
         if len(set(names)) < len(names):
             above = len(os.path.commonprefix(list(found)).rpartition("/")[0]) + 1
             names = [files.text_name(path[above:]) for path in found]
-        seeming = splits_of_files(names, bool(self.build.split))
-        for (file, split), name, guess in zip(found.values(), names, seeming, strict=True):
-            yield dataclasses.replace(file, name=name), split or guess
+        splits = splits_of_files(names, [split for _, split in found.values()], alone=not self.build.split)
+        for (file, _), name, split in zip(found.values(), names, splits, strict=True):
+            yield dataclasses.replace(file, name=name), split
         yield notes
 
     def scan(self, piece: tuple[files.File, str | None] | Notes, work: str) -> _Scan | Notes:
@@ -137,7 +137,7 @@ class RecordSource:
             refs["offset"] = file.offset + start + offsets[:-1] + tfrecord.HEAD
             refs["size"], refs["payload_hash"] = np.diff(offsets) - tfrecord.FRAMING, refs["hash"]
         if parsed is not None:
-            refs |= self._from_features(parsed, layout, names)
+            refs |= self._from_features(parsed, layout, names, refs["hash"])
             for feature in layout.features:
                 column = parsed[feature.name]
                 cargo |= (
@@ -147,7 +147,9 @@ class RecordSource:
                 )
         return Batch(pa.table(refs), pa.table(cargo) if cargo else None, layout, votes, Notes())
 
-    def _from_features(self, parsed: pa.Table, layout: Layout, names: pa.Array) -> dict[str, Any]:
+    def _from_features(
+        self, parsed: pa.Table, layout: Layout, names: pa.Array, hashes: np.ndarray
+    ) -> dict[str, Any]:
         refs: dict[str, Any] = {}
         kinds = {feature.name: (feature.dtype, feature.shape) for feature in layout.features}
         if key := next(
@@ -162,9 +164,10 @@ class RecordSource:
                 refs["classes"] = columns.lists(
                     column.drop_null().cast(pa.string()), column.is_valid().to_numpy(False)
                 )
-        if kinds.get(_IMAGE) == ("bytes", ()) and not parsed[_IMAGE].null_count:
-            refs["hash"] = _hashes(parsed[_IMAGE])
-            refs["group"] = pa.array(refs["hash"]).cast(pa.string())
+        if key := next((key for key in _IMAGES if kinds.get(key) == ("bytes", ())), None):
+            absent, image = parsed[key].is_null().to_numpy(), _hashes(parsed[key].fill_null(b""))
+            refs["hash"] = np.where(absent, hashes, image)
+            refs["group"] = pa.array(image, mask=absent).cast(pa.string())
         if (by := self.build.group_by) and "{" in by:
             pattern = NamePattern(by, "group")
             refs["group"] = pa.array(
