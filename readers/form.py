@@ -28,6 +28,10 @@ class Form:
     ) -> None:
         self._schema, self._num_classes = schema, num_classes
         self.transform, self.resize = transform, _size(resize)
+        if transform is not None and not callable(transform):
+            raise UsageError(
+                f"transform= takes a function from a record's dict to another, not {transform!r}"
+            )
         if y is not None and x is None:
             raise UsageError("y= needs x=: name the key of the model's input too")
         # What was asked for, and the key that it stands for.

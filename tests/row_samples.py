@@ -65,13 +65,13 @@ def read(options, **build):
         layout, [], [], [], next(item.notes for item in arranged if isinstance(item, Listing)), len(tasks)
     )
     classes = {name for b in batches for ref in b.refs.to_pylist() for name in ref.get("classes") or ()}
-    numbers, first = number_classes(classes, None, build, layout)[1], {}
+    (final, numbers), first = number_classes(classes, None, build, layout), {}
     for task, batch in zip(tasks, batches, strict=True):
         found.notes.add(batch.notes)
         refs = batch.refs.to_pylist()
         for ref in refs:
             ref.setdefault("name", f"{task.series}{first.get(task.series, 0) + ref['row']}")
-            ref["classes"] = ref.get("classes") or []
+            ref["classes"] = [final[name] for name in ref.get("classes") or ()]
             ref["numbers"] = [numbers[name] for name in ref["classes"]]
         first[task.series] = first.get(task.series, 0) + batch.rows
         if refs:

@@ -182,3 +182,23 @@ def test_arrays_in_memory_are_split_and_read_back_exactly(tmp_path):
     for name, values in given.items():
         np.testing.assert_array_equal(batch[name], values[rows], strict=True)
     assert built.statistics["train"]["columns"]["x"]["mean"] == pytest.approx(given["x"][rows].mean())
+
+
+def test_class_numbers_that_do_not_fit_the_label_array_are_stored_beside_it():
+    found = read(Arrays((np.zeros(2), np.array([0, 1], np.uint8)), label=-1), label_map={1: 300})
+    assert (found.layout.label, found.column("y")) == ("record/label", [0, 1])
+    assert found.column("record/label") == [0, 300]
+
+
+def test_pairs_of_x_and_y_are_ready_made_splits():
+    train, test = (np.zeros((2, 3)), np.arange(2)), (np.ones((1, 3)), np.arange(1))
+    for pairs in ((train, test), {"train": train, "test": test}):
+        found = read(Arrays(pairs, label="y"))
+        assert [ref["split"] for ref in found.refs] == ["train", "train", "test"]
+        assert found.column("y") == [0, 1, 0]
+
+
+def test_files_of_masks_are_features_and_not_splits(tmp_path):
+    for name in ("x", "train_mask", "test_mask"):
+        np.save(tmp_path / name, np.ones(2))
+    assert set(read(Arrays(tmp_path)).dtypes) == {"x", "train_mask", "test_mask"}

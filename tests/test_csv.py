@@ -272,3 +272,25 @@ def test_a_sheet_gives_text_line_numbers_and_rejects():
     assert sheet.has_header and sheet.lines.tolist() == [3, 5, 6]
     assert [reject.reason for reject in sheet.rejects] == ["labels.csv line 4: 1 field, not 2"]
     assert read_sheet(b"a.jpg,cat\nb.jpg,dog\n", "labels.csv").table["c1"].to_pylist() == ["cat", "dog"]
+
+
+def test_a_phrase_above_rows_with_no_header_is_a_title_and_a_short_row_is_rejected():
+    rows = "25, Private, <=50K.\n38, Private, >50K.\n28, Local-gov, >50K.\n"
+    clean, titled = read_text(rows), read_text("|1x3 Cross validator\n" + rows)
+    assert (titled.rows, titled.names, titled.notes.rejects) == (clean.rows, clean.names, [])
+    assert titled.notes.skipped == {"lines above the table": 1}
+    assert len(read_text("25\n" + rows).notes.rejects) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [("k;n\n1;1.200\n2;900\n", [1200, 900]), ("n\n12,5\n9,25\n3\n1,5\n", [12.5, 9.25, 3, 1.5])],
+)
+def test_european_numbers_that_nothing_explains_are_never_guessed(text, values):
+    with pytest.raises(DataError, match="--decimal ,"):
+        read_text(text)
+    assert read_text(text, decimal=",").column("n") == values
+
+
+def test_a_decimal_point_beside_semicolons_is_read_where_some_value_shows_it():
+    assert read_text("k;n\n0.5;1.250\n2;900\n").column("n") == [1.25, 900]

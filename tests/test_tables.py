@@ -294,3 +294,39 @@ def test_twelve_rows_split_two_to_one_give_eight_and_four(tmp_path):
     manifest = evenshard.build(Table(frame, label="y"), tmp_path, split="train=2,test=1", quiet=True).manifest
     assert {name: split.records for name, split in manifest.splits.items()} == {"train": 8, "test": 4}
     assert manifest.rejected == 1 and manifest.class_numbers == tuple(range(12))
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"adult.data": None, "adult.test": "test"},
+        {"blood_test_train.csv": "train", "blood_test_val.csv": "validation"},
+        {"blood_test_2020.csv": None, "blood_test_2021.csv": None},
+        {"KDDTrain+.txt": "train", "KDDTest+.txt": "test"},
+        {"sat.trn": "train", "sat.tst": "test"},
+        {"test.csv": None},
+    ],
+)
+def test_a_file_named_as_held_out_is_never_mixed_into_train(tmp_path, splits):
+    for name in splits:
+        (tmp_path / name).write_text("a,b\n1,2\n")
+    assert {ref["name"][:-2]: ref.get("split") for ref in read(Table(tmp_path)).refs} == splits
+
+
+def test_train_is_divided_beside_a_named_test_set_and_unlabelled_rows_never_join_it(tmp_path):
+    (tmp_path / "train.csv").write_text("a,y\n1,0\n2,1\n")
+    (tmp_path / "test.csv").write_text("a\n3\n")
+    found = read(Table([tmp_path / "train.csv", f"test={tmp_path}/test.csv"], label="y"))
+    assert [ref.get("split") for ref in found.refs] == [None, None, "test"]
+    found = read(Table(tmp_path, label="y"), resplit=True)
+    assert found.names == ["train.csv:0", "train.csv:1"]
+    assert [reject.reason for reject in found.notes.rejects] == ["test.csv line 2: no label"]
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_a_moment_is_one_text_in_any_unit(unit):
+    texts = ["2020-01-02 10:00:00", "2020-01-02 10:00:00.05", None]
+    local = pa.array(texts).cast(pa.timestamp(unit))
+    found = read(Table(pa.table({"local": local, "utc": local.cast(pa.timestamp(unit, "UTC"))})))
+    assert found.column("local") == texts
+    assert found.column("utc") == [text and text + "Z" for text in texts]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from evenshard.core.declare import Input, inputs, option, texts
 from evenshard.core.errors import UsageError
 from evenshard.core.options import Build, SourceOptions
-from evenshard.core.split_names import split_name
+from evenshard.core.split_names import split_name, split_of_folder
 from evenshard.core.tables.options import Held
 
 if TYPE_CHECKING:
@@ -20,21 +20,31 @@ def _is_paths(value: Any) -> bool:
     return all(isinstance(item, str | os.PathLike | Input) for item in items)
 
 
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2
+
+
+def _named(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        return value
+    return {"x": value[0], "y": value[1]} if _is_pair(value) else {"x": value}
+
+
 def _input(value: Any) -> Any:
     if isinstance(value, Held):
         return value
     if not isinstance(value, Mapping):
         if _is_paths(value):
             return inputs(value)
-        if isinstance(value, tuple) and len(value) == 2:
-            return Held({None: {"x": value[0], "y": value[1]}})
-        return Held({None: {"x": value}})
+        if _is_pair(value) and all(map(_is_pair, value)):  # what Keras's load_data returns
+            return Held({"train": _named(value[0]), "test": _named(value[1])})
+        return Held({None: _named(value)})
     if not value:
         raise ValueError("no array was given")
     if all(map(_is_paths, value.values())):
         return inputs(value)
-    if all(isinstance(arrays, Mapping) for arrays in value.values()):
-        return Held({split_name(name): arrays for name, arrays in value.items()})
+    if all(isinstance(v, Mapping) or (_is_pair(v) and split_of_folder(str(k))) for k, v in value.items()):
+        return Held({split_name(name): _named(arrays) for name, arrays in value.items()})
     return Held({None: value})
 
 
@@ -52,11 +62,13 @@ class Arrays(SourceOptions):
         many=True,
         private=True,
     )
-    label: str | None = option(None, "an array's name, or a position from 0, with -1 the last", str, "ARRAY")
+    label: str | int | None = option(
+        None, "an array's name, or a position from 0, with -1 the last", str, "ARRAY"
+    )
     regression: bool | None = option(
         None, "whether the label is a number to predict and not a class; without it, one with fractions is"
     )
-    name_column: str | None = option(
+    name_column: str | int | None = option(
         None, "the array that names each record, in place of file and row number", str, "ARRAY"
     )
     columns: tuple[str, ...] | None = option(None, "keep only these arrays", texts, "ARRAY", many=True)
@@ -73,5 +85,5 @@ class Arrays(SourceOptions):
 
         if isinstance(self.input, Held):
             saved = dataclasses.replace(self, input=save_held(self.input, work))
-            return ArraySource(saved, build.group_by, held=True)
-        return ArraySource(self, build.group_by)
+            return ArraySource(saved, build, held=True)
+        return ArraySource(self, build)

@@ -17,6 +17,8 @@ from evenshard.core.arrays.options import Arrays
 from evenshard.core.errors import DataError, UsageError
 from evenshard.core.layout import Feature, Layout
 from evenshard.core.model import Batch, Listing, Notes, Task
+from evenshard.core.options import Build
+from evenshard.core.split_names import splits_of_files
 from evenshard.core.tables import inputs, selection
 from evenshard.core.tables.inputs import PACKED, Piece
 from evenshard.core.tables.row_source import (
@@ -58,8 +60,9 @@ class _Schema:
 class ArraySource(RowSource):
     kind = "arrays"
 
-    def __init__(self, options: Arrays, group_by: str | None = None, held: bool = False) -> None:
-        super().__init__(group_by, held)
+    def __init__(self, options: Arrays, build: Build, held: bool = False) -> None:
+        super().__init__(build, held)
+        self.renumbered = bool(build.label_map or build.classes)
         self.options = options
 
     def find(self, work: str) -> list[Piece]:
@@ -105,10 +108,13 @@ class ArraySource(RowSource):
     def _parts(self, found: list[tuple[Piece, Array]]) -> list[_Part]:
         if not found:
             raise DataError("the input holds no array with rows")
-        by_name = inputs.named_splits([array.name for _, array in found])
+        by_name = splits_of_files([array.name for _, array in found])
+        paths = [piece.file.name for piece, _ in found]
         if None in by_name and len({array.shape[0] for _, array in found}) == 1:
             by_name = [None] * len(found)  # x beside train_mask and test_mask
-        by_file = inputs.named_splits([piece.file.name for piece, _ in found])
+            if len({array.name for _, array in found}) == len(found):
+                paths = [re.sub(r"(?i)[^/]*\.npy$", "", path) for path in paths]
+        by_file = splits_of_files(paths, [piece.split for piece, _ in found])
         folders, splits_in = defaultdict(list), defaultdict(set)
         for (piece, array), named, filed in zip(found, by_name, by_file, strict=True):
             split = piece.split or named or filed
@@ -192,9 +198,10 @@ class ArraySource(RowSource):
                 )
             )
         classes = text or regression is False or (regression is None and possible and not seen & NOT_WHOLE)
-        return layout_with(
-            list(schema.features), label.name, classes, not single and bool(seen & NOT_ONE_HOT)
-        )
+        several = not single and bool(seen & NOT_ONE_HOT)
+        # New class numbers may not fit the array's type.
+        apart = self.renumbered and label.dtype != "int64"
+        return layout_with(list(schema.features), label.name, classes, several, apart)
 
     def inspect(self, task: Task, layout: Layout | None) -> Batch:
         part, start, stop, schema = task.payload

@@ -19,6 +19,7 @@ MAX_TITLE = 50  # rows above the header
 _SEPARATORS = "\t;,|"  # on a tie, the one that is rarer inside values
 _SAMPLE_ROWS = 2_000
 _NUMBER = r"^[+-]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?|(?i:inf))$"
+_ONE_COLUMN = re.compile(rb"[^\d,\r\n][^,\r\n]*(?:[\r\n]++-?\d++(?:,\d++)?)+\s*")  # a name over 12,5
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
 
 
@@ -47,6 +48,7 @@ def sniff(
     header: bool | None = None,
     separator: str | None = None,
     quotes: bool = True,
+    decimal: str | None = None,
     skip_lines: int = 0,
     is_name: Callable[[str], bool] = lambda cell: False,
     undecided: bool | None = None,
@@ -65,6 +67,18 @@ def sniff(
             f"{where} is not UTF-8 text: save it as UTF-8 CSV, or give its encoding with --charset"
         )
     syntax, found, width = _syntax(text, whole, where, line, separator, quotes)
+    if (
+        not separator
+        and decimal != "."
+        and _ONE_COLUMN.fullmatch(text[:2000].rpartition(b"\n")[0])
+        and width == 2
+    ):
+        if not decimal:
+            raise DataError(
+                f"{where} line {line} has one name, over values with a comma: pass --decimal , if that is a "
+                "decimal comma, or --separator , if it divides two columns"
+            )
+        syntax, found, width = _syntax(text, whole, where, line, ";", quotes)
     if not len(found.counts):
         return Dialect(syntax, (), False, line, len(head) if whole else start)
     if width > MAX_COLUMNS:
@@ -78,7 +92,16 @@ def sniff(
     at, names = _header(found, full, kinds, where, header, is_name, undecided)
     if at is None:
         names = [f"c{i}" for i in range(used)]
-        return Dialect(syntax, tuple(names), False, line, start, 0, width - used)
+        # A phrase above the rows, as in UCI's adult.test, is a title. Anything else is a row that is too short.
+        above = [found.record(i) for i in range(full[0])]
+        titles = (
+            len(above)
+            if all(len(row) == 1 and " " in row[0] and not row[0][0].isdigit() for row in above)
+            else 0
+        )
+        first = int(found.lines[titles]) if titles else line
+        start = _after_lines(head, start, first - line)
+        return Dialect(syntax, tuple(names), False, first, start, titles, width - used)
     used = max(len(names), int(np.flatnonzero(filled[full > at].any(axis=0)).max(initial=0)) + 1)
     names += [""] * (used - len(names))
     record = found.record(at)
@@ -271,11 +294,13 @@ def _is_header(kinds: _Kinds, row: int, is_name: Callable[[str], bool], record: 
 
 
 def decimal_mark(texts: pa.Array, names: Collection[str], separator: str, where: str) -> str | None:
-    """From sampled rows of the columns whose type is to be found. None: no number holds a comma."""
+    """From sampled rows of the columns whose type is to be found. None: plain numbers, with a point."""
     shape = (-1, len(names))
     commas = numbers.mask(pc.match_substring(texts, ",")).reshape(shape)
-    if not commas.any():
+    if not commas.any() and separator != ";":
         return None
+    # Beside semicolons, 1.200 is as likely to be twelve hundred.
+    points = numbers.mask(pc.match_substring(texts, ".")).reshape(shape) & (separator == ";")
     missing = numbers.is_missing(texts).reshape(shape)
     point, comma = (
         (numbers.mask(pc.match_substring_regex(texts, numbers.marked(mark))).reshape(shape) | missing).all(
@@ -283,19 +308,19 @@ def decimal_mark(texts: pa.Array, names: Collection[str], separator: str, where:
         )
         for mark in ".,"
     )
-    doubtful = np.flatnonzero(commas.any(axis=0) & (point | comma))
+    doubtful = np.flatnonzero(commas.any(axis=0) & (point | comma) | points.any(axis=0) & point & comma)
     if not len(doubtful):
         return None
     only_point, only_comma = (point & ~comma).any(), (comma & ~point).any()
     if only_point and not only_comma:
-        return "."
+        return "." if (commas.any(axis=0) & point).any() else None
     # In other dialects, 1,2 may well be a list.
     if only_comma and not only_point and separator == ";":
         return ","
     column = int(doubtful[0])
-    value = texts[int(commas[:, column].argmax()) * len(names) + column]
+    value = texts[int((commas | points)[:, column].argmax()) * len(names) + column]
     name = list(names)[column]
     raise DataError(
         f'{where}: column "{name}" holds "{value}", which can be read in more than one way: pass --decimal , '
-        f"for a decimal comma, --decimal . where commas group thousands, or --types '{name}=text'"
+        f"for a decimal comma, --decimal . for a decimal point, or --types '{name}=text'"
     )

@@ -55,12 +55,6 @@ def split_word(name: str) -> tuple[str | None, str]:
     return None, name
 
 
-def named_splits(names: Sequence[str]) -> list[str | None]:
-    """The splits that names stand for. A lone `test.csv` is not one: there must be two."""
-    splits = [split_word(name)[0] for name in names]
-    return splits if len(set(splits) - {None}) > 1 else [None] * len(names)
-
-
 def distinct_names(names: Sequence[str], paths: Sequence[str]) -> list[str]:
     """`names`, where two are equal with as much of their paths as tells them apart."""
     found, sharing = list(names), defaultdict(list)

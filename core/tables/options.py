@@ -92,11 +92,11 @@ class Table(SourceOptions):
         many=True,
         private=True,
     )
-    label: str | None = option(None, "a name, or a position from 0, with -1 the last", str, "COLUMN")
+    label: str | int | None = option(None, "a name, or a position from 0, with -1 the last", str, "COLUMN")
     regression: bool | None = option(
         None, "whether the label is a number to predict and not a class; without it, one with fractions is"
     )
-    name_column: str | None = option(
+    name_column: str | int | None = option(
         None, "the column that names each record, in place of file and row number", str, "COLUMN"
     )
     columns: tuple[str, ...] | None = option(
@@ -139,5 +139,5 @@ class Table(SourceOptions):
 
         if isinstance(self.input, Held):
             saved = dataclasses.replace(self, input=save_held(self.input, work))
-            return TableSource(saved, build.group_by, held=True)
-        return TableSource(self, build.group_by)
+            return TableSource(saved, build, held=True)
+        return TableSource(self, build)

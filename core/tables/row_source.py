@@ -2,7 +2,6 @@
 
 import dataclasses
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,18 +13,24 @@ from evenshard.core import columns
 from evenshard.core.errors import DataError
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
 from evenshard.core.model import Batch, Notes, Reject
+from evenshard.core.options import Build
 from evenshard.core.patterns import NamePattern
 from evenshard.core.rope import Rope
 from evenshard.core.tables import numbers, statistics
 from evenshard.core.tables.encoding import examples, row_hashes
-from evenshard.core.tables.selection import listed
 
 
-def layout_with(features: list[Feature], label: str | None, classes: bool, several: bool = False) -> Layout:
-    """Adds the keys that evenshard writes itself."""
+def layout_with(
+    features: list[Feature], label: str | None, classes: bool, several: bool = False, apart: bool = False
+) -> Layout:
+    """Adds the keys that evenshard writes itself. `apart` keeps class numbers out of the label's column."""
     added, target = [Feature(NAME_KEY, "string", "bytes")], label
     own = next((feature for feature in features if feature.name == label), None)
-    if classes and own and (own.storage != "int64" or own.dtype == "bool" or own.shape not in ((), (None,))):
+    if (
+        classes
+        and own
+        and (apart or own.storage != "int64" or own.dtype == "bool" or own.shape not in ((), (None,)))
+    ):
         shape = (None,) if several else ()
         added, target = [Feature(LABEL_KEY, "int64", "int64", shape), *added], LABEL_KEY
     integers = classes and own is not None and own.dtype not in ("string", "bytes")
@@ -44,14 +49,8 @@ def has_classes(layout: Layout) -> bool:
 
 def summary(layout: Layout) -> list[str]:
     """Lines for --dry-run."""
-    kinds = defaultdict(list)
-    for feature in layout.features:
-        if feature.name not in (NAME_KEY, LABEL_KEY):
-            shape = "".join(f"[{size or ''}]" for size in feature.shape)
-            kinds[feature.dtype + shape].append(feature.name)
-    lines = [f"{kind}: {listed(names)}" for kind, names in kinds.items()]
     role = "classes" if has_classes(layout) else "a regression target"
-    return lines + ([f'label "{layout.label_column}": {role}'] if layout.label else [])
+    return [f'label "{layout.label_column}": {role}'] if layout.label else []
 
 
 def class_names(values: pa.Array) -> pa.Array:
@@ -91,8 +90,8 @@ class Rows:
 class RowSource:
     keeps_duplicates_together = False
 
-    def __init__(self, group_by: str | None, held: bool) -> None:
-        self.held = held
+    def __init__(self, build: Build, held: bool) -> None:
+        self.held, self.resplit, group_by = held, build.resplit, build.group_by
         self.group_pattern = NamePattern(group_by, "group") if group_by and "{" in group_by else None
         self.group_column = None if self.group_pattern else group_by
 
@@ -105,6 +104,8 @@ class RowSource:
             problems.append((nameless, lambda _: "no value in --name-column", "rejected"))
         if rows.unlabelled is not None:
             problems.append((np.flatnonzero(rows.unlabelled).tolist(), lambda _: "no label", "unlabelled"))
+        elif label and self.resplit:  # a test set with no labels would be mixed into train
+            problems.append((range(count), lambda _: "no label", "unlabelled"))
         for places, reason, kind in problems:
             for i in filter(kept.__getitem__, places):
                 kept[i] = False

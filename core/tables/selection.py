@@ -41,10 +41,10 @@ def select(flag: str, selectors: Iterable[str], names: Sequence[str]) -> list[st
     return list(dict.fromkeys(found))
 
 
-def select_one(flag: str, selector: str | None, names: Sequence[str]) -> str | None:
+def select_one(flag: str, selector: str | int | None, names: Sequence[str]) -> str | None:
     if selector is None:
         return None
-    found = select(flag, [selector], names)
+    found = select(flag, [str(selector)], names)
     if len(found) > 1:
         raise UsageError(f'{flag} takes one column, and "{selector}" means {listed(found)}')
     return found[0]
@@ -78,8 +78,8 @@ def check_present(
         if lacking := [name for name in needed if name not in present]:
             other = next(each for each in files if lacking[0] in files[each][1])
             raise DataError(
-                f"{file} lacks {listed(lacking)}, unlike {other}: give both the same columns, or leave "
-                "those out with --drop"
+                f"{file} lacks {listed(lacking)}, unlike {other}: give both the same columns, leave "
+                "those out with --drop, or name only the files that belong together in --input"
             )
 
 

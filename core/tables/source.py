@@ -11,6 +11,8 @@ from evenshard.core.errors import DataError
 from evenshard.core.files import File
 from evenshard.core.layout import Feature, Layout
 from evenshard.core.model import Batch, Listing, Notes, Reject, Task
+from evenshard.core.options import Build
+from evenshard.core.split_names import splits_of_files
 from evenshard.core.tables import inputs, typed
 from evenshard.core.tables.convert import Converter
 from evenshard.core.tables.inputs import PACKED, Piece
@@ -22,7 +24,8 @@ from evenshard.core.tables.selection import check_present, listed
 from evenshard.core.tables.text_file import TextBlock, scan_text
 
 _SUFFIX = re.compile(
-    rf"\.(csv|tsv|tab|txt|dat|data|train|test|parquet|pq|arrow|feather|zip|tar|tgz){PACKED}", re.I
+    rf"\.(csv|tsv|tab|txt|dat|data|train|test|trn|tst|tra|tes|parquet|pq|arrow|feather|zip|tar|tgz){PACKED}",
+    re.I,
 )
 _OTHER_FORMAT = re.compile(rf"\.(xlsx?|xlsm|ods|jsonl?|ndjson|npy|npz|pkl|pickle|h5|sqlite|db){PACKED}", re.I)
 
@@ -52,8 +55,8 @@ class _Work:
 class TableSource(RowSource):
     kind = "table"
 
-    def __init__(self, options: Table, group_by: str | None = None, held: bool = False) -> None:
-        super().__init__(group_by, held)
+    def __init__(self, options: Table, build: Build, held: bool = False) -> None:
+        super().__init__(build, held)
         self.options = options
 
     def find(self, work: str) -> list[Piece]:
@@ -90,7 +93,7 @@ class TableSource(RowSource):
             return _Scan(name, path, piece.split, names, True, native, seen, parts, "typed columns")
         dialect, seen, blocks = scan_text(file, self.options, work)
         if dialect.titles:
-            notes.skipped["lines above a header"] += dialect.titles
+            notes.skipped["lines above the table"] += dialect.titles
         return _Scan(name, path, piece.split, dialect.names, dialect.header, {}, seen, blocks, str(dialect))
 
     def arrange(self, scans: list[tuple[list[_Scan], Notes]], work: str) -> Iterator[Task | Listing]:
@@ -103,11 +106,9 @@ class TableSource(RowSource):
         if len(tables) < len(every):
             notes.skipped["files with no rows"] += len(every) - len(tables)
         names = inputs.distinct_names([scan.name for scan in tables], [scan.path for scan in tables])
-        splits = inputs.named_splits(names)
+        splits = splits_of_files(names, [scan.split for scan in tables])
         tables = [
-            dataclasses.replace(
-                scan, name=(scan.split or "") if self.held else name, split=scan.split or split
-            )
+            dataclasses.replace(scan, name=(scan.split or "") if self.held else name, split=split)
             for scan, name, split in zip(tables, names, splits, strict=True)
         ]
         schema = self._schema(tables)

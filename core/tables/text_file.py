@@ -60,7 +60,9 @@ def scan_text(file: File, options: Table, work: str) -> tuple[Dialect, dict[str,
 def _sniff(file: File, options: Table) -> tuple[bytes, Dialect]:
     named = [options.label, options.name_column, *(options.columns or ()), *(options.drop or ())]
     named += options.types or ()
-    words = {selection.folded(name) for name in named if name and not name.lstrip("-").isdecimal()}
+    words = {
+        selection.folded(name) for name in map(str, filter(None, named)) if not name.lstrip("-").isdecimal()
+    }
     size = HEAD
     while True:
         head, whole = file.read(0, size), size >= file.size
@@ -73,6 +75,7 @@ def _sniff(file: File, options: Table) -> tuple[bytes, Dialect]:
                 header=options.header,
                 separator=options.separator,
                 quotes=options.quotes,
+                decimal=options.decimal,
                 skip_lines=options.skip_lines,
                 is_name=lambda cell: selection.folded(cell) in words,
             )
@@ -86,8 +89,10 @@ def _sniff(file: File, options: Table) -> tuple[bytes, Dialect]:
 def _inferred(options: Table, names: tuple[str, ...]) -> list[str]:
     """The columns that may be numbers."""
 
-    def meant(*selectors: str | None) -> set[str]:
-        return {name for selector in filter(None, selectors) for name in selection.matching(selector, names)}
+    def meant(*selectors: str | int | None) -> set[str]:
+        return {
+            name for each in selectors if each is not None for name in selection.matching(str(each), names)
+        }
 
     wanted = meant(*options.columns) if options.columns else set(names)
     wanted = wanted - meant(options.name_column, *(options.drop or ())) | meant(options.label)

@@ -195,6 +195,11 @@ class TypedRows:
         array = self._array(name)
         if pa.types.is_floating(array.type):
             array = pc.if_else(array.is_null(nan_is_null=True), None, array)
+        if pa.types.is_timestamp(array.type) or pa.types.is_time(array.type):
+            # One moment is one text, whether its file counts seconds or nanoseconds.
+            return pc.replace_substring_regex(
+                array.cast(pa.string()), r"(?:(\.\d*[1-9])|\.)0*($|[Z+-])", r"\1\2"
+            )
         try:
             return array.cast(pa.string())
         except pa.ArrowException:
