@@ -86,6 +86,7 @@ def take_census(job: Job, listed: Listed, layout: Layout | None, tickets: Iterab
 
 def expected_splits(build: Build, records: dict[str, int]) -> dict[str, float]:
     """From the records by ready-made split."""
+    records = {POOL: sum(records.values())} if build.resplit else records
     splits: dict[str, float] = {name: count for name, count in records.items() if name != POOL}
     pool = records.get(POOL, 0)
     if build.split and (not pool or set(build.split) & set(splits)):
@@ -106,7 +107,7 @@ def expected_splits(build: Build, records: dict[str, int]) -> dict[str, float]:
 def _check_rejects(job: Job, totals: dict[str, Any], tickets: list[Ticket]) -> None:
     records, rejects = dict(totals["records"]), dict(totals["rejects"])
     if job.build.resplit:
-        rejects = {POOL: sum(rejects.values())}
+        records, rejects = ({POOL: sum(each.values())} if each else {} for each in (records, rejects))
     if POOL not in records and records and POOL in rejects:
         # Inputs that belong to no split, such as listed names with no file, weigh on the largest.
         largest = max(records, key=lambda split: records[split])

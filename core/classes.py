@@ -32,7 +32,10 @@ def number_classes(
             f"--label-map: no class is called {some(unknown)}; the classes are {some(sorted(final))}"
         )
     names = sorted(set(final.values()))
-    integers = layout.integer_labels and all(map(_INTEGER.fullmatch, names))
+    mapped = bool(rename) and set(final) <= set(rename)
+    integers = (layout.integer_labels or mapped) and all(map(_INTEGER.fullmatch, names))
+    if layout.integer_labels and not (integers or declared) and all(map(_INTEGER.fullmatch, final)):
+        declared = {name: int(name) for name in final}  # --label-map gives numbers their names
     if build.classes is not None:
         numbers = _given(build.classes, layout.first_class)
         if integers and not set(names) <= set(numbers):  # the labels are numbers, and these their names

@@ -41,7 +41,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"BZh91AY": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
-_DAMAGE: tuple[type[Exception], ...] = (EOFError, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile, OSError)
+_DAMAGE: tuple[Any, ...] = (EOFError, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile, OSError)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -79,9 +79,9 @@ def inspect(job: Job, index: int, task: Task, layout: Layout | None = None) -> T
         if all(storage.stat(path + suffix) for suffix in ticket.suffixes):
             return dataclasses.replace(ticket, index=index, path=path)
     batch = job.source.inspect(task, layout)
+    tally = _tally_batch(batch) | {"input_bytes": task.cost}
     if job.build.resplit and "split" in batch.refs.column_names:
         batch = dataclasses.replace(batch, refs=batch.refs.drop_columns("split"))
-    tally = _tally_batch(batch) | {"input_bytes": task.cost}
     suffixes = save_batch(path, batch.refs, batch.cargo) + _save(
         path, {".rejects": _reject_lines(batch.notes.rejects)}
     )

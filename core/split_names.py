@@ -71,8 +71,7 @@ def _mentions(name: str) -> Counter[str]:
 
 def split_mentioned(name: str) -> str | None:
     """The split among the words of a name such as `cars_test` or `trainLabels`. Of several, the last."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return next(filter(None, map(split_of_folder, reversed(words))), None)
+    return next(reversed(_mentions(name)), None)
 
 
 def any_split_name(text: str) -> str:

@@ -82,7 +82,7 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
         )
 
     records = {split: round(count * scale) for split, count in totals["records"].items()}
-    records = listing.records if listing.records and not (whole or build.resplit) else records
+    records = listing.records if listing.records and not whole else records
     splits, size = census.expected_splits(build, records), sizes.sum() * scale
     total, about = sum(records.values()), "" if whole else "about "
     lines = [

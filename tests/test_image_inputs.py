@@ -147,7 +147,16 @@ def test_a_split_that_shares_no_class_is_an_error_that_names_the_cure(tmp_path):
     tree(tmp_path, ["train/>50K/1.jpg", "test/>50K./2.jpg"])
     with pytest.raises(DataError, match=r"test shares no class.*--label-map '>50K\.=>50K'"):
         look(tmp_path)
+    with pytest.raises(DataError, match="test shares no class"):
+        look(tmp_path, {"resplit": True})
     assert look(tmp_path, {"label_map": [">50K.=>50K"]}).classes["test/>50K./2.jpg"] == [">50K"]
+
+
+def test_a_label_map_from_or_to_integers_keeps_their_values(tmp_path):
+    root = tree(tmp_path / "a", ["a/1.jpg", "b/2.jpg"])
+    assert look(root, {"label_map": {"a": 10, "b": 2}}).numbers == {"2": 2, "10": 10}
+    listed = tree(tmp_path, {"list": "1.jpg 0\n2.jpg 1"}) / "list"
+    assert look(root, {"label_map": {0: "dog", 1: "cat"}}, list=listed).numbers == {"dog": 0, "cat": 1}
 
 
 def test_ready_made_splits_are_divided_only_on_request(tmp_path):

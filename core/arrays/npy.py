@@ -105,7 +105,7 @@ def _members(file: File, work: str) -> Iterator[File]:
     try:
         with file.open() as handle, zipfile.ZipFile(handle) as archive:
             for info in archive.infolist():
-                if info.is_dir() or info.filename.startswith("__MACOSX/"):
+                if info.filename.endswith("/") or info.filename.startswith("__MACOSX/"):
                     continue
                 if info.file_size > (1 << 30) + files.MAX_INFLATION * file.size:
                     raise DataError(f"{file.name} inflates to over {files.MAX_INFLATION:,} times its size")
