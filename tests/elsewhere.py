@@ -22,3 +22,9 @@ def contents(folder, start=""):
     chosen = {name: storage.read(path) for name, path in found.items() if name.startswith(start)}
     assert chosen
     return chosen
+
+
+def copy_tree(source, target):
+    for name, data in contents(source).items():
+        storage.write(f"{target}/{name}", data)
+    return target

@@ -79,17 +79,7 @@ def finish(build, status=0):
 def assert_as_local(arguments, output):
     local = output.with_name("local")
     assert cli.run([*map(str, arguments), "--output", str(local)]) == 0
-    found, expected = contents(output), contents(local)
-    assert found.keys() == expected.keys()
-    # Moments are added up in the order that they arrive, which shows in their last digits.
-    for name in found.keys() - {"statistics.json", "statistics.pb", "report.html", "manifest.json"}:
-        assert found[name] == expected[name], name
-    for name in ("statistics.json", "manifest.json"):
-        assert rounded(found[name]) == rounded(expected[name])
-
-
-def rounded(text):
-    return json.loads(text, parse_float=lambda number: float(f"{float(number):.7g}"))
+    assert contents(output) == contents(local)
 
 
 def photos(tmp_path, shared=None):
@@ -185,6 +175,16 @@ def test_one_command_starts_a_cluster_builds_and_leaves_nothing_running(jars, tm
     subprocess.run([*command, "--output", tmp_path / "ds"], check=True, timeout=900)
     assert_as_local(arguments, tmp_path / "ds")
     assert str(logs) not in subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
+
+
+@full
+def test_flink_builds_from_a_bucket_to_a_bucket(jars, tmp_path):
+    stores.need("weed")
+    arguments, program = photos(tmp_path), Path(__file__).with_name("programs") / "flink_on_s3.py"
+    isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    command = [sys.executable, program, DEPLOY / "run.py", arguments[2], tmp_path / "ds", *SPLIT]
+    subprocess.run([*isolated, *command], check=True, timeout=900)
+    assert_as_local(arguments, tmp_path / "ds")
 
 
 def test_flink_gets_defaults_that_the_user_can_change(tmp_path):

@@ -10,7 +10,7 @@ import traceback
 
 import pytest
 import stores
-from elsewhere import contents, draw_photos
+from elsewhere import contents, copy_tree, draw_photos
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -240,22 +240,15 @@ def test_wrong_or_missing_keys_give_a_remedy_and_no_secret(s3_port, keys):
     assert stores.SECRET not in shown and stores.KEY not in shown
 
 
-def upload(folder, url):
-    for info in storage.walk(str(folder)):
-        storage.write(url + info.path[len(str(folder)) :], storage.read(info.path))
-    return url
-
-
 def test_a_build_from_bucket_to_bucket_equals_the_local_one_and_can_be_replaced_and_read(root, tmp_path):
     photos = draw_photos(tmp_path / "photos", 24)
     evenshard.build(evenshard.Images(photos), tmp_path / "ds", shards=2, quiet=True)
-    source, output = evenshard.Images(upload(photos, f"{root}/photos")), f"{root}/ds"
+    source, output = evenshard.Images(copy_tree(photos, f"{root}/photos")), f"{root}/ds"
     evenshard.build(source, output, shards=3, seed=1, quiet=True)
     with pytest.raises(evenshard.DataError, match="--overwrite"):
         evenshard.build(source, output, quiet=True)
     evenshard.build(source, output, shards=2, overwrite=True, quiet=True)
 
-    assert storage.read(f"{output}/manifest.json").decode() == (tmp_path / "ds" / "manifest.json").read_text()
     assert contents(output) == contents(tmp_path / "ds")
     assert not any(stores.SECRET.encode() in data for data in contents(output).values())
     remote, local = evenshard.open(output, "train"), evenshard.open(tmp_path / "ds", "train")
@@ -276,7 +269,7 @@ def test_a_table_is_built_from_a_bucket(root, tmp_path):
     (tmp_path / "in" / "rows.csv").write_text("x,y\n" + "".join(f"{i / 4},c{i % 3}\n" for i in range(500)))
     for folder, output in [
         (tmp_path / "in", tmp_path / "ds"),
-        (upload(tmp_path / "in", f"{root}/in"), f"{root}/ds"),
+        (copy_tree(tmp_path / "in", f"{root}/in"), f"{root}/ds"),
     ]:
         evenshard.build(evenshard.Table(f"{folder}/*.csv", label="y"), output, shards=2, quiet=True)
     assert contents(f"{root}/ds") == contents(tmp_path / "ds")
