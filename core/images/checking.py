@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from typing import Any
 
+import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -84,6 +85,7 @@ class Checker:
 
     def check(self, pixels: Pixels) -> tuple[pa.Table, pa.Table | None]:
         """The refs and cargo of the samples that pass."""
+        cv2.setNumThreads(1)  # on a cluster too: the last digits of OpenCV's sums depend on its threads
         converter = Converter(self.options, pixels, self.setting.tinted)
         sampled = (mix(hash_texts(self.samples["name"]), -2) / 2.0**64 < self.setting.sample_share).tolist()
         kept: dict[int, Converted] = {}
