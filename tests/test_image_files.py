@@ -257,6 +257,12 @@ def test_a_tinted_jpeg_is_one_channel_at_full_strength(tmp_path):
     assert np.abs(seen(found, "a_red.jpg").astype(int) - signal).mean(axis=(0, 1)).max() < 4
 
 
+@pytest.mark.parametrize("colour", [(90, 90, 90), (200, 10, 10)])
+def test_a_plain_photo_beside_one_more_channel_keeps_its_three(tmp_path, colour):
+    files = {"a.png": png(np.full((24, 32, 3), colour, np.uint8)), "a_nir.png": png(pixels(1, channels=1))}
+    assert look(tree(tmp_path, files), channels=["{id}.png", "{id}_nir.png"]).image.channels == 4
+
+
 def test_the_pattern_that_spells_out_more_takes_the_file(tmp_path):
     image = pixels(1, channels=4)
     found = look(

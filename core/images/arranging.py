@@ -163,7 +163,7 @@ class _Arranger:
             samples = self._with_boxes(samples)
         if options.channels:
             samples = self._reject(samples, samples["fault"].is_valid().to_numpy(), samples["fault"])
-            tinted = channels.tinted(samples, len(options.channels), options.max_pixels)
+            tinted = channels.tinted(samples, options.channels, options.max_pixels)
             self.setting = dataclasses.replace(self.setting, tinted=tinted)
         return samples
 

@@ -1,6 +1,7 @@
 """--channels: gathers the files of each sample."""
 
 import posixpath
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from evenshard.core.model import Notes
 from evenshard.core.patterns import NamePattern
 
 _SAMPLE = 15
+_STAIN = re.compile(r"(?i)(?<![a-z])(red|green|blue|yellow|dapi|ch?\d+)(?![a-z])")
 
 
 def as_files(entries: pa.Table, file: int) -> dict[str, pa.ChunkedArray]:
@@ -66,8 +68,9 @@ def gather(entries: pa.Table, texts: tuple[str, ...], notes: Notes) -> pa.Table:
     return pa.table(found)
 
 
-def tinted(samples: pa.Table, count: int, max_pixels: int) -> tuple[bool, ...]:
+def tinted(samples: pa.Table, patterns: tuple[str, ...], max_pixels: int) -> tuple[bool, ...]:
     """For each file of a sample: whether it is one signal even where it is saved as RGB. A few, by name, decide."""
+    count = len(patterns)
     if count == 1:
         return (False,)
     chosen = samples.take(np.argsort(hash_texts(samples["name"]))[:_SAMPLE])
@@ -86,4 +89,6 @@ def tinted(samples: pa.Table, count: int, max_pixels: int) -> tuple[bool, ...]:
                 continue  # inspection rejects it
         # A photo set may hold grey ones, so the first file takes every vote.
         found.append(bool(votes) and (all(votes) if file == 0 else 2 * sum(votes) > len(votes)))
+    # Even so it stays RGB, unless it is one of a row of single channels, or is named as one.
+    found[0] = found[0] and bool((count > 2 and all(found)) or _STAIN.search(patterns[0]))
     return tuple(found)
