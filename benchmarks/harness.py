@@ -52,6 +52,15 @@ def _resident(process: psutil.Process) -> int:
         return 0
 
 
+def _warm(command: Command) -> None:
+    """Reads the inputs, so that no contender waits for the disk where another would not."""
+    for path in (each for each in command if isinstance(each, Path) and HERE not in each.parents):
+        for file in filter(Path.is_file, path.rglob("*") if path.is_dir() else [path]):
+            with file.open("rb", buffering=0) as opened:
+                while opened.read(1 << 20):
+                    pass
+
+
 def run_once(command: Command) -> Result:
     with tempfile.TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0
@@ -81,6 +90,7 @@ def run_case(case: Case, folder: Path, only: str = "") -> dict[str, Result]:
             if sum(run.seconds for run in runs[label]) < 30:  # a long run varies little
                 shutil.rmtree(output, ignore_errors=True)
                 os.sync()
+                _warm(command)
                 runs[label].append(run_once(command))
     shutil.rmtree(output, ignore_errors=True)
     return {

@@ -8,15 +8,12 @@ import numpy as np
 
 from evenshard.core import output, storage, writer
 from evenshard.core.census import Census
-from evenshard.core.exports import label_map, report, tfds, tfdv
 from evenshard.core.inspection import Listed, Ticket
 from evenshard.core.job import Job
 from evenshard.core.manifest import FORMAT, REJECTS, STATISTICS, Manifest, Shard, Split, shard_name, to_json
 from evenshard.core.plan import parts
-from evenshard.core.steps import Bucket, Measured, add_up, load_refs
+from evenshard.core.steps import Bucket, Measured, load_refs, total_of
 from evenshard.core.tally import merge
-
-_EXPORTS = (tfds, tfdv, label_map, report)
 
 
 def write(job: Job, shard: Bucket, census: Census, plan: tuple[parts.Shape, Any]) -> Shard:
@@ -28,7 +25,7 @@ def write(job: Job, shard: Bucket, census: Census, plan: tuple[parts.Shape, Any]
 
 def describe(job: Job, runs: Iterable[Measured], census: Census) -> dict[str, Any]:
     """By split: what the source says of it, the facts for readers, and the spine's own counts."""
-    measured = add_up(job, (0, runs))[1]
+    measured = total_of(runs)
     return {split: (*job.source.describe(m.pop("source"), census.layout), m) for split, m in measured.items()}
 
 
@@ -41,6 +38,8 @@ def publish(
     listed: Listed,
     tickets: Iterable[Ticket],
 ) -> Manifest:
+    from evenshard.core.exports import label_map, report, tfds, tfdv  # one worker needs them, once
+
     staged, layout = census.staged(job), census.layout
     shards = sorted(shards, key=lambda shard: shard.file)
     splits = {}
@@ -88,7 +87,7 @@ def publish(
         input_bytes=census.totals["input_bytes"],
     )
     files = {STATISTICS: to_json(statistics)}
-    for export in _EXPORTS:
+    for export in (tfds, tfdv, label_map, report):
         files |= export.files(manifest(), statistics, staged)
     for name, content in files.items():
         storage.write(storage.join(staged, name), content)

@@ -1,6 +1,7 @@
 """The steps between inspection and writing, as plain functions on saved batches."""
 
 import dataclasses
+import pickle
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,7 @@ from evenshard.core.census import Census
 from evenshard.core.errors import DataError
 from evenshard.core.hashing import hash_texts, mix
 from evenshard.core.inspection import Ticket, class_counts
-from evenshard.core.job import Job, Parcel, parcel_size, receive_rows
+from evenshard.core.job import Job, Parcel, parcel_size, receive, receive_rows
 from evenshard.core.plan import parts, splitting
 from evenshard.core.rope import Rope
 from evenshard.core.split_names import TRAIN
@@ -21,7 +22,7 @@ from evenshard.core.tally import merge
 
 SAMPLE_RECORDS = 20_000
 _RUN = 256
-Measured = tuple[int, dict[str, Any]]
+Measured = tuple[int, Parcel]  # a number to sort by, and statistics
 Keyed = list[tuple[int, Parcel]]
 Bucket = tuple[int, Iterable[Parcel]]
 
@@ -162,14 +163,18 @@ def measure(job: Job, batch: Assigned, census: Census) -> tuple[int, Measured]:
             "classes": class_counts(table["classes"]) if "classes" in table.column_names else {},
             "labelled": int(np.count_nonzero(refs.stratum[rows])),
         }
-    return batch.ticket.index // _RUN, (batch.ticket.index, found)
+    return batch.ticket.index // _RUN, (batch.ticket.index, job.send([[pickle.dumps(found, -1)]])[0])
 
 
 def add_up(job: Job, run: tuple[int, Iterable[Measured]]) -> Measured:
+    return run[0], job.send([[pickle.dumps(total_of(run[1]), -1)]])[0]
+
+
+def total_of(measured: Iterable[Measured]) -> dict[str, Any]:
     total: dict[str, Any] = {}
-    for _, more in sorted(run[1], key=lambda each: each[0]):
-        merge(total, more)
-    return run[0], total
+    for _, parcel in sorted(measured, key=lambda each: each[0]):
+        merge(total, pickle.loads(receive(parcel)))
+    return total
 
 
 def _encode(job: Job, census: Census, refs: pa.Table, cargo: pa.Table | None) -> Rope:

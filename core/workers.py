@@ -5,8 +5,10 @@ their batches to these instead: all cores work, no port is open, decoders print 
 """
 
 import contextlib
+import gc
 import importlib
 import json
+import logging
 import os
 import pickle
 import queue
@@ -28,7 +30,7 @@ _ENVIRONMENT = {
     # One allocator that keeps a batch's worth of memory: neither fresh pages for each, nor a hoard.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 
 
@@ -44,6 +46,7 @@ class Workers:
     def __init__(self, count: int | None = None, preload: tuple[str, ...] = ()) -> None:
         self.count, self._preload = count or cores(), preload
         self._lock, self.stopped = threading.Lock(), False
+        self._turn = threading.Lock()
         self._children: list[subprocess.Popen[bytes]] = []
         self._lifeline = os.pipe()  # closes when this process dies, however it does
         # Two start now, while Beam is imported. The rest start when there is work for them.
@@ -70,7 +73,10 @@ class Workers:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A generator's items come back as a list."""
         request = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
-        child = self._idle.get()
+        with (
+            self._turn
+        ):  # or the thread that just gave a child back would take it again, and starve the others
+            child = self._idle.get()
         try:
             child = child or self._start()
             assert child.stdin and child.stdout
@@ -114,9 +120,11 @@ def serve() -> None:
     threading.Thread(target=lambda: (os.read(int(sys.argv[2]), 1), os._exit(1)), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sys.meta_path.insert(0, _NoPandas())
-    for module in sys.argv[3:]:
-        importlib.import_module(module)
+    # PyArrow imports pandas if it can, which costs each worker 0.3 s and 40 MB for nothing.
+    sys.meta_path.insert(0, _Hidden(("pandas",)))
+    with importing():
+        for module in sys.argv[3:]:
+            importlib.import_module(module)
     while True:
         try:
             function, arguments = pickle.load(sys.stdin.buffer)
@@ -131,9 +139,27 @@ def serve() -> None:
         function = arguments = result = None
 
 
-class _NoPandas:
-    """PyArrow imports pandas if it can, which costs each worker 0.3 s and 40 MB for nothing."""
+@contextlib.contextmanager
+def importing(hidden: tuple[str, ...] = ()) -> Iterator[None]:
+    """For a process of our own. Modules are no garbage, yet looking through them takes a fifth of an import."""
+    sys.meta_path.insert(0, finder := _Hidden(hidden))
+    gc.disable()
+    logging.disable(logging.WARNING)  # of what is hidden
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        logging.disable(logging.NOTSET)
+        gc.freeze()
+        gc.enable()
+
+
+class _Hidden:
+    """On `sys.meta_path`, makes packages seem not to be installed."""
+
+    def __init__(self, packages: tuple[str, ...]) -> None:
+        self.packages = packages
 
     def find_spec(self, name: str, *_: Any) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
+        if name in self.packages:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import time
 from collections.abc import Sequence
@@ -10,12 +11,25 @@ from typing import TYPE_CHECKING, Any
 from evenshard.core import declare
 from evenshard.core.errors import DataError, UsageError
 from evenshard.core.options import Build, SourceOptions
-from evenshard.core.workers import Workers
+from evenshard.core.workers import Workers, importing
 from evenshard.flags import local_choices
 from evenshard.progress import Progress
 
 if TYPE_CHECKING:
     from evenshard.core.manifest import Manifest
+
+# Beam loads these if it can, for connectors that a local build never uses. They are half of its start-up.
+_BEAM_EXTRAS = (
+    "pandas",
+    "boto3",
+    "botocore",
+    "pymongo",
+    "bson",
+    "apitools",
+    "google.cloud",
+    "google.auth",
+    "google.api_core",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,13 +60,25 @@ def build(
         raise UsageError(
             f"build() has no option {min(unknown)}" + (f": give it to {type(source).__name__}()" * bool(mine))
         )
+    return run_build(source, output, Build(**options), list(beam_args), quiet)
+
+
+def run_build(
+    source: SourceOptions,
+    output: str | os.PathLike[str],
+    options: Build,
+    beam_args: list[str],
+    quiet: bool = False,
+    own_process: bool = False,
+) -> Result:
+    """`own_process` says that nothing else will use Beam in this process."""
     try:
         folder = declare.path(output)
     except ValueError as error:
         raise UsageError(f"--output: {error}") from None
     progress = Progress(quiet)
     try:
-        result = _build(source, Build(**options), folder, list(beam_args), progress)
+        result = _build(source, options, folder, beam_args, progress, own_process)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise DataError(
@@ -65,7 +91,12 @@ def build(
 
 
 def _build(
-    source: SourceOptions, options: Build, folder: str, beam_args: list[str], progress: Progress
+    source: SourceOptions,
+    options: Build,
+    folder: str,
+    beam_args: list[str],
+    progress: Progress,
+    own_process: bool,
 ) -> Result:
     started = time.monotonic()
     if options.dry_run:
@@ -79,6 +110,9 @@ def _build(
         workers = Workers(count, ("evenshard.core.publish", f"{package}.source")) if local else None
         if workers:
             cleanup.callback(workers.stop)
+            if own_process:
+                with importing(hidden=_BEAM_EXTRAS):
+                    importlib.import_module("apache_beam.runners.portability.fn_api_runner")
         from evenshard import runner, summary
 
         if not runner.run(source, options, folder, beam_args, workers, progress):

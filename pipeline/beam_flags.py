@@ -2,7 +2,7 @@
 
 import argparse
 import difflib
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
@@ -15,7 +15,15 @@ class _Parser(_BeamArgumentParser):
         raise UsageError(message)
 
 
-def pipeline_options(arguments: list[str]) -> PipelineOptions:
+class _Options(PipelineOptions):
+    """Beam asks for a view some hundred times a graph, and would build an argument parser for each."""
+
+    def view_as(self, cls: Any) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        return views.get(cls) or views.setdefault(cls, super().view_as(cls))
+
+
+def pipeline_options(arguments: list[str], local: bool = False) -> PipelineOptions:
     """Beam would pass over a flag that it does not know, and a mistyped option would go unseen."""
     if arguments:
         from evenshard import cluster  # noqa: F401  (it declares some of Flink's flags)
@@ -32,4 +40,4 @@ def pipeline_options(arguments: list[str]) -> PipelineOptions:
             near = difflib.get_close_matches(flag, [*every_flag(), *parser._option_string_actions], 1)
             hint = f" (did you mean {near[0]}?)" if near and near[0] != flag else ""
             raise UsageError(f"neither this command nor Beam knows {flag}{hint}")
-    return PipelineOptions(arguments)
+    return (_Options if local else PipelineOptions)(arguments)

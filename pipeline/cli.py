@@ -52,20 +52,16 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def run(argv: Sequence[str] | None = None) -> int:
+def run(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
     """Gives the exit status."""
     arguments, rest = make_parser().parse_known_args(argv)
     try:
         source = next((each for each in SOURCES if each.kind == arguments.command), None)
         if source:
-            from evenshard.api import build
+            from evenshard.api import run_build
 
-            build(
-                source(**given(arguments, source)),
-                arguments.output,
-                beam_args=rest,
-                **given(arguments, Build),
-            )
+            what, how = source(**given(arguments, source)), Build(**given(arguments, Build))
+            run_build(what, arguments.output, how, rest, own_process=own_process)
         elif rest:
             raise UsageError(f"{arguments.command} does not take {rest[0]}")
         else:
@@ -84,7 +80,7 @@ def run(argv: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    status = run()
+    status = run(own_process=True)
     if "apache_beam.runners.portability.portable_runner" in sys.modules or not sys.stdout:
         sys.exit(status)  # a job server is stopped by an exit handler
     # Taking Beam's modules apart at exit costs a tenth of a small build.

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from evenshard.beam_flags import pipeline_options
 from evenshard.core import output, storage
@@ -28,11 +28,8 @@ def run(
     progress: Progress,
 ) -> bool:
     """Locally, if there are `workers`. False where the job was only described, as for a template."""
-    options = pipeline_options(beam_args)
-    described = options.view_as(GoogleCloudOptions).template_location or options.get_all_options().get(
-        "dry_run"
-    )
-    if described and not workers:
+    options = pipeline_options(beam_args, local=workers is not None)
+    if not workers and any(map(options.get_all_options().get, ("template_location", "dry_run"))):
         _on_cluster(Job.of(source, build, folder, local=False), options, wait=False)
         return False
     with _holding(folder):

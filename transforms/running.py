@@ -56,6 +56,9 @@ class _Call(beam.DoFn):
     ) -> None:
         self.runner, self.function, self.job, self.many, self.once = runner, function, job, many, once
 
+    def __dir__(self) -> list[str]:
+        return ["process"]  # Beam reads the signature of every method, several times over, in search of state
+
     def process(self, element: Any, *sides: Any) -> Iterator[Any]:
         result = call(self.runner, self.function, self.job, *(sides if self.once else (element, *sides)))
         yield from result if self.many else [result]

@@ -76,7 +76,11 @@ class Converter:
                     parts.append(file)
                     channels += header.channels - want.channels
                     if not self.options.quick:
-                        images.append(stored.conform(formats.decode(data, header), want))
+                        plain = header.decode is jpeg.decode
+                        image = (
+                            jpeg.decode(data, header, padded=True) if plain else formats.decode(data, header)
+                        )
+                        images.append(stored.conform(image, want))
                     continue
                 repairs += filter(None, [header.repair, "turned upright" if header.orientation > 1 else None])
                 image = self._decoded(file, data, header, target, reduced)

@@ -51,9 +51,16 @@ def read_header(data: bytes) -> Header:
     return Header("jpeg", height, width, channels, dtype, decoder, orientation or 1, repair, not lossless)
 
 
-def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0)) -> np.ndarray:
-    """With `least`, libjpeg may shrink it while decoding, to no less than that height and width."""
-    colours = "GRAY" if header.channels == 1 else "RGB"
+def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0), padded: bool = False) -> np.ndarray:
+    """With `least`, libjpeg may shrink it while decoding, to no less than that height and width.
+
+    With `padded`, RGB may be a view of four channels, which `statistics.moments` measures twice as fast.
+    """
+    colours = "GRAY" if header.channels == 1 else "RGBX" if padded else "RGB"
+    return _decode(data, header, colours, least)[:, :, :3]
+
+
+def _decode(data: bytes, header: Header, colours: str, least: tuple[int, int]) -> np.ndarray:
     try:
         return simplejpeg.decode_jpeg(data, colours, min_height=least[0], min_width=least[1])
     except ValueError as error:

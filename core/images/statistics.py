@@ -19,12 +19,16 @@ _BINS = 64
 def moments(image: np.ndarray, nodata: float | None) -> tuple[Any, Any, Any]:
     """Count, mean and deviation of each channel, less NaN, infinities and `nodata`."""
     if nodata is None and image.itemsize <= 2 and image.dtype.kind == "u" and image.shape[2] <= 4:
-        mean, deviation = cv2.meanStdDev(image)
-        return (
-            [image.shape[0] * image.shape[1]] * image.shape[2],
-            mean.ravel().tolist(),
-            deviation.ravel().tolist(),
+        height, width, channels = image.shape
+        # OpenCV has vector code for four channels and not for three, so a view's fourth comes along.
+        base = image.base
+        padded = (
+            channels == 3
+            and image.strides == (4 * width, 4, 1)
+            and getattr(base, "shape", ()) == (height, width, 4)
         )
+        mean, deviation = cv2.meanStdDev(base if padded else image)
+        return [height * width] * channels, mean[:channels, 0].tolist(), deviation[:channels, 0].tolist()
     found = [_band_moments(np.ascontiguousarray(image[:, :, i]), nodata) for i in range(image.shape[2])]
     count, means, deviations = zip(*found, strict=True)
     return count, means, deviations
