@@ -98,8 +98,27 @@ def agree(job: Job, votes: Iterable[dict[str, int]]) -> Layout | None:
     return job.source.agree(dict(sorted(total.items()))) if total else None
 
 
-def fits(ticket: Ticket, layout: Layout | None) -> bool:
-    return layout is None or ticket.layout in (None, _layout_digest(layout))
+def read(job: Job, item: tuple[int, Task]) -> tuple[Task, Ticket]:
+    """The first inspection. The task goes along, in case a second is needed."""
+    return item[1], inspect(job, *item)
+
+
+def settle(job: Job, item: tuple[Task, Ticket], layout: Layout | None) -> Ticket:
+    """Inspects again a task that was not read as the whole input is."""
+    task, ticket = item
+    fits = layout is None or ticket.layout in (None, _layout_digest(layout))
+    return ticket if fits else inspect(job, ticket.index, task, layout)
+
+
+def inspect_here(job: Job, most: int | None = None) -> tuple[Listed, list[Task], Layout | None, list[Ticket]]:
+    """All these steps in this process: on every task, or on `most` of them, spread over the input."""
+    items = list(arrange(job, [scan(job, piece) for piece in enumerate(job.source.find(job.work))]))
+    (listed,) = (item for item in items if isinstance(item, Listed))
+    tasks = [item[1] for item in items if not isinstance(item, Listed)]
+    chosen = np.linspace(0, len(tasks) - 1, min(len(tasks), most or len(tasks))).round().astype(int)
+    first = [read(job, (index, tasks[i])) for index, i in enumerate(chosen)]
+    layout = agree(job, [ticket.tally["votes"] for _, ticket in first])
+    return listed, tasks, layout, [settle(job, item, layout) for item in first]
 
 
 def save_batch(path: str, refs: pa.Table, cargo: pa.Table | None) -> tuple[str, ...]:

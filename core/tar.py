@@ -2,6 +2,7 @@
 
 import array
 import dataclasses
+import functools
 import posixpath
 import re
 import tarfile
@@ -37,16 +38,21 @@ def is_tar(start: bytes) -> bool:
 
 
 def _checks(header: bytes) -> bool:
+    field = header[148:156]
     try:
-        stated = _number(header[148:156])
+        stated = _number(field)
     except ValueError:
         return False
     # The low half of Adler-32 is 1 + the sum of the bytes, and far faster than sum().
-    total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(header[148:156]) + 256
-    return (total - stated) % 65521 == 0 or stated in tarfile.calc_chksums(header)  # type: ignore[attr-defined]
+    total = (zlib.adler32(header) & 0xFFFF) - (zlib.adler32(field) & 0xFFFF) + 256
+    return total == stated or stated in tarfile.calc_chksums(header)  # type: ignore[attr-defined]
 
 
+@functools.lru_cache(1 << 15)
 def _number(field: bytes) -> int:
+    digits = field.rstrip(b"\0 ")
+    if digits.isdigit():
+        return int(digits, 8)
     if field[0] == 0x80:
         return int.from_bytes(field[1:])
     value = int(field.partition(b"\0")[0].strip() or b"0", 8)
@@ -68,9 +74,9 @@ def _pax(data: bytes) -> dict[bytes, bytes]:
 
 
 def _clean(name: bytes) -> bytes:
-    return (
-        posixpath.normpath(name).lstrip(b"/") if name[:1] in b"./" or b"/." in name or b"//" in name else name
-    )
+    # `find`, since `in` first tries its operand as an integer, and takes four times as long.
+    untidy = name.startswith((b".", b"/")) or name.find(b"/.") >= 0 or name.find(b"//") >= 0
+    return posixpath.normpath(name).lstrip(b"/") if untidy else name
 
 
 def list_members(read_at: ReadAt, start: int, size: int, where: str) -> Members:

@@ -46,7 +46,6 @@ class Workers:
     def __init__(self, count: int | None = None, preload: tuple[str, ...] = ()) -> None:
         self.count, self._preload = count or cores(), preload
         self._lock, self.stopped = threading.Lock(), False
-        self._turn = threading.Lock()
         self._children: list[subprocess.Popen[bytes]] = []
         self._lifeline = os.pipe()  # closes when this process dies, however it does
         # Two start now, while Beam is imported. The rest start when there is work for them.
@@ -73,10 +72,7 @@ class Workers:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A generator's items come back as a list."""
         request = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
-        with (
-            self._turn
-        ):  # or the thread that just gave a child back would take it again, and starve the others
-            child = self._idle.get()
+        child = self._idle.get()
         try:
             child = child or self._start()
             assert child.stdin and child.stdout

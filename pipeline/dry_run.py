@@ -7,7 +7,6 @@ import numpy as np
 from evenshard.core import census, inspection, output, steps, tfrecord
 from evenshard.core.classes import number_classes, some
 from evenshard.core.errors import DataError
-from evenshard.core.inspection import Listed
 from evenshard.core.job import Job
 from evenshard.core.options import Build, SourceOptions
 from evenshard.core.plan.dealing import shard_count
@@ -27,36 +26,22 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
     with tempfile.TemporaryDirectory() as work:
         job = Job.of(source, build, folder, local=True, work=work)
         output.check(job)
-        scans = [inspection.scan(job, piece) for piece in enumerate(job.source.find(work))]
-        items = list(inspection.arrange(job, scans))
-        (listed,) = (item for item in items if isinstance(item, Listed))
-        every = [item[1] for item in items if not isinstance(item, Listed)]
-        tasks = (
-            [every[i] for i in np.unique(np.linspace(0, len(every) - 1, _SAMPLE).astype(int))]
-            if every
-            else []
-        )
-        tickets = [inspection.inspect(job, i, task) for i, task in enumerate(tasks)]
-        layout = inspection.agree(job, [ticket.tally["votes"] for ticket in tickets])
-        tickets = [
-            ticket if inspection.fits(ticket, layout) else inspection.inspect(job, i, tasks[i], layout)
-            for i, ticket in enumerate(tickets)
-        ]
+        listed, every, layout, tickets = inspection.inspect_here(job, _SAMPLE)
         totals = merge({"records": {}, "classes": {}}, listed.ticket.tally)
         for ticket in tickets:
             merge(totals, ticket.tally)
         if layout is None or not totals["records"]:
             raise DataError("\n  ".join(["no record could be read", *totals["shown"][:3]]))
 
-        whole, listing = len(tasks) == len(every), listed.listing
+        whole, listing = len(tickets) == len(every), listed.listing
         cost = sum(task.cost for task in every)
-        scale = cost / max(1, sum(task.cost for task in tasks))
+        scale = cost / max(1, totals["input_bytes"])
         found = sorted(
             {*(listing.classes or ()), *(name for each in totals["classes"].values() for name in each)}
         )
         final, numbers = number_classes(found, listing.class_numbers, build, layout)
         position = {name: i for i, name in enumerate(numbers)}
-        zeros = np.zeros(len(tasks), np.int64)
+        zeros = np.zeros(len(tickets), np.int64)
         sample = census.Census(
             layout,
             {},

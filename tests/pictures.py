@@ -66,17 +66,7 @@ def inspected(source, **options):
     """Lists and inspects in this process, which is far quicker than a build. Rows are by name."""
     with tempfile.TemporaryDirectory() as work:
         job = Job.of(source, Build(**{"max_rejects": "100%"} | options), work + "/out", local=True, work=work)
-        items = list(
-            inspection.arrange(job, [inspection.scan(job, p) for p in enumerate(job.source.find(work))])
-        )
-        tasks = [item for item in items if not isinstance(item, inspection.Listed)]
-        (listed,) = (item for item in items if isinstance(item, inspection.Listed))
-        tickets = [inspection.inspect(job, *task) for task in tasks]
-        layout = inspection.agree(job, [ticket.tally["votes"] for ticket in tickets])
-        tickets = [
-            ticket if inspection.fits(ticket, layout) else inspection.inspect(job, *task, layout)
-            for ticket, task in zip(tickets, tasks, strict=True)
-        ]
+        listed, _, layout, tickets = inspection.inspect_here(job)
         counted = census.take_census(job, listed, layout, tickets)
         rows, names = {}, []
         for ticket in filter(lambda ticket: ticket.tally["records"], tickets):

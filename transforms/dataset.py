@@ -10,10 +10,12 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from evenshard.core import declare, publish, steps
 from evenshard.core.errors import UsageError
 from evenshard.core.job import Job
+from evenshard.core.manifest import Shard
 from evenshard.core.options import Build, SourceOptions
+from evenshard.transforms.local_runner import Advance
 from evenshard.transforms.planning import Measure, Place, Split
 from evenshard.transforms.reading import Inspect, ListInputs
-from evenshard.transforms.running import Every, One, Step, call, each, once, report, runner_of
+from evenshard.transforms.running import Every, One, Step, each, once
 
 
 class RunJob(Step):
@@ -51,23 +53,14 @@ class WriteShards(Step):
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
         placed, census, plan = inputs
-        runner = runner_of(placed.pipeline)
         pieces = (
             each(placed, steps.regroup, self.job, One(census), many=True) | "ByShard" >> beam.GroupByKey()
         )
-        plan = plan | beam.Map(_announce, runner)
-        return pieces | "Write" >> beam.Map(_write, self.job, runner, One(census), One(plan))
+        return each(pieces, publish.write, self.job, One(census), One(plan), watch=_was_written)
 
 
-def _announce(plan: Any, runner: int | None) -> Any:
-    report(runner, "writing", total=int(plan[0].bytes.sum()))
-    return plan
-
-
-def _write(pieces: Any, job: Job, runner: int | None, census: Any, plan: Any) -> Any:
-    shard = call(runner, publish.write, job, pieces, census, plan)
-    report(runner, "writing", done=shard.bytes)
-    return shard
+def _was_written(shard: Shard) -> Advance:
+    return "writing", shard.bytes, 0
 
 
 class WriteDataset(beam.PTransform):

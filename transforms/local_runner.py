@@ -1,27 +1,37 @@
 """Beam's FnApiRunner on all cores, with no download and no open port."""
 
+import contextlib
 import logging
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.worker.statesampler import StateSampler
 
 from evenshard.core.workers import Stopped, Workers
 
-Progress = Callable[[str, int, int], None]  # the phase, more work done, more work to do
+Advance = tuple[str, int, int]  # the phase, more work done, more work to do
+Watch = Callable[[Any], Advance]  # from a step's result
 _RUNNERS: "weakref.WeakValueDictionary[int, LocalRunner]" = weakref.WeakValueDictionary()
 
 
 class LocalRunner(FnApiRunner):
-    """Use it as `beam.Pipeline(LocalRunner())`. evenshard's steps then run in one process per core."""
+    """Use it as `beam.Pipeline(LocalRunner())`. evenshard's steps then run in one process per core.
 
-    def __init__(self, workers: Workers | None = None, progress: Progress | None = None) -> None:
+    Beam itself has one worker, whose steps hand each element to whichever process is free. Its own workers
+    would be dealt their elements in advance, and would each set up every stage.
+    """
+
+    def __init__(
+        self, workers: Workers | None = None, progress: Callable[[str, int, int], None] | None = None
+    ) -> None:
         super().__init__()
-        self.workers, self.progress = workers, progress
+        self._workers, self._progress = workers, progress
         self._failure: BaseException | None = None
         _RUNNERS[id(self)] = self
 
@@ -29,27 +39,33 @@ class LocalRunner(FnApiRunner):
     def by_id(runner: int | None) -> "LocalRunner | None":
         return _RUNNERS.get(runner or 0)
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        assert self.workers
+    def submit(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], watch: Watch | None
+    ) -> Future[Any]:
+        return self._threads.submit(self._call, function, arguments, watch)
+
+    def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...], watch: Watch | None) -> Any:
+        assert self._workers
         try:
-            return self.workers.call(function, *arguments)
+            result = self._workers.call(function, *arguments)
         except Stopped:
             raise
         except Exception as error:
-            # Beam would let the other workers run on, and would rewrap the error.
+            # Beam would let the other elements run on, and would rewrap the error.
             self._failure = self._failure or error
-            self.workers.stop()
+            self._workers.stop()
             raise Stopped from None
+        if watch and self._progress:
+            self._progress(*watch(result))
+        return result
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: PipelineOptions) -> Any:
-        if self.workers is None or self.workers.stopped:
-            self.workers = Workers(options.get_all_options(drop_default=True).get("direct_num_workers"))
+        if self._workers is None or self._workers.stopped:
+            self._workers = Workers(options.get_all_options(drop_default=True).get("direct_num_workers"))
         direct = options.view_as(DirectOptions)
-        direct.direct_running_mode = "in_memory"  # the other modes listen on every interface
-        # Beam deals elements in advance. With more threads than processes, none of these waits for a slow one.
-        direct.direct_num_workers = self.workers.count + (self.workers.count > 1)
-        logger, results, self._failure = logging.getLogger("apache_beam"), [], None
-        level, run = logger.level, super().run_pipeline
+        direct.direct_running_mode, direct.direct_num_workers = "in_memory", 1  # the other modes open ports
+        self._threads, self._failure = ThreadPoolExecutor(self._workers.count + 1), None
+        results, run = [], super().run_pipeline
 
         def work() -> None:
             try:
@@ -59,15 +75,29 @@ class LocalRunner(FnApiRunner):
 
         # Beam would catch Ctrl-C if it ran in this thread.
         thread = threading.Thread(target=work, daemon=True)
-        logger.setLevel(logging.CRITICAL)
-        try:
-            thread.start()
-            while thread.is_alive():
-                thread.join(0.2)  # a signal that another thread took wakes no wait
-        finally:
-            self.workers.stop()
-            thread.join(0.5)
-            logger.setLevel(level)
+        with _quiet_and_prompt():
+            try:
+                thread.start()
+                while thread.is_alive():
+                    thread.join(0.2)  # a signal that another thread took wakes no wait
+            finally:
+                self._workers.stop()
+                self._threads.shutdown(cancel_futures=True)
+                thread.join(0.5)
         if self._failure:
             raise self._failure
         return results[0]
+
+
+@contextlib.contextmanager
+def _quiet_and_prompt() -> Iterator[None]:
+    """Beam logs each failure's traceback, and ends each stage only when its profiler next wakes, up to 0.2 s on."""
+    logger, sampler = logging.getLogger("apache_beam"), StateSampler.__init__
+    level, period = logger.level, sampler.__defaults__
+    logger.setLevel(logging.CRITICAL)
+    sampler.__defaults__ = (5,)  # milliseconds
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        sampler.__defaults__ = period

@@ -6,6 +6,8 @@ import apache_beam as beam
 
 from evenshard.core import publish, steps
 from evenshard.core.inspection import Ticket
+from evenshard.core.plan.parts import Shape
+from evenshard.transforms.local_runner import Advance
 from evenshard.transforms.running import Every, JoinToBatches, One, Step, each, once
 
 
@@ -60,10 +62,14 @@ class Place(Step):
         batches, job, census = inputs[0], self.job, One(inputs[1])
         buckets = each(batches, steps.weigh, job, census, many=True) | "ByContent" >> beam.GroupByKey()
         counts = each(buckets, steps.count, job, census)
-        plan = once(batches.pipeline, steps.shape, job, Every(counts), census)
+        plan = once(batches.pipeline, steps.shape, job, Every(counts), census, watch=_to_write)
         parts = each(buckets, steps.route, job, census, One(plan), many=True) | "ByPart" >> beam.GroupByKey()
         places = each(parts, steps.place, job, census, One(plan), many=True)
         return Placed(places | JoinToBatches(batches | beam.Map(_ticket)), plan, counts)
+
+
+def _to_write(plan: tuple[Shape, Any]) -> Advance:
+    return "writing", 0, int(plan[0].bytes.sum())
 
 
 def _ticket(batch: steps.Assigned) -> Ticket:

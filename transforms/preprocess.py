@@ -23,7 +23,7 @@ from evenshard.core.preprocessing import scales
 from evenshard.core.preprocessing.outcome import Outcome, Transformed
 from evenshard.core.split_names import TRAIN
 from evenshard.core.steps import Assigned
-from evenshard.transforms.running import Every, One, Step, call, once, runner_of
+from evenshard.transforms.running import Every, One, Step, each, once
 
 
 class Preprocessed(NamedTuple):
@@ -41,15 +41,14 @@ class Preprocess(Step):
             raise UsageError("--normalize and --preprocess each give the whole transform: use one of them")
         if job.build.normalize and job.options.get("quick"):
             raise UsageError("--normalize needs the pixel statistics, which --quick leaves out")
-        runner = runner_of(batches.pipeline)
-        measured = Every(batches | "Prepare" >> beam.Map(_prepare, job, runner, One(census)))
+        measured = Every(each(batches, prepare, job, One(census)))
         script = _script(job.build.preprocess) if job.build.preprocess else None
         outcome = once(
             batches.pipeline, analyze, job, script, One(census), One(statistics), Every(batches), measured
         )
         self.job = dataclasses.replace(job, source=cast(Source, Transformed(job.source)))
         return Preprocessed(
-            batches | "Transform" >> beam.Map(_transform, job, runner, One(census), One(outcome)),
+            each(batches, transform, job, One(census), One(outcome)),
             outcome | beam.Map(_census),
             outcome | beam.Map(_statistics),
         )
@@ -88,23 +87,17 @@ def _tft() -> Any:
     return importlib.import_module("evenshard.transforms.preprocess_tft")
 
 
-def _prepare(batch: Assigned, job: Job, runner: int | None, census: Census) -> Any:
-    if job.build.preprocess or any(scales.is_normalized(f, census.layout) for f in census.layout.features):
-        return call(runner, prepare, job, batch, census)
-    return batch.ticket.index, {}
-
-
 def prepare(job: Job, batch: Assigned, census: Census) -> Any:
+    if not (
+        job.build.preprocess or any(scales.is_normalized(f, census.layout) for f in census.layout.features)
+    ):
+        return batch.ticket.index, {}
     _tft()  # the workers import it side by side now, and not one after the other
     return scales.measure_train(job, batch, census) if job.build.normalize else (batch.ticket.index, {})
 
 
-def _transform(batch: Assigned, job: Job, runner: int | None, census: Census, outcome: Outcome) -> Assigned:
-    return call(runner, transform, job, batch, census, outcome) if outcome.inputs else batch
-
-
 def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> Assigned:
-    return _tft().transform(job, batch, census, outcome)
+    return _tft().transform(job, batch, census, outcome) if outcome.inputs else batch
 
 
 def _census(outcome: Outcome) -> Census:

@@ -1,13 +1,15 @@
 """The few shapes that all of evenshard's transforms are made of."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
 from evenshard.core.job import Job
-from evenshard.transforms.local_runner import LocalRunner
+from evenshard.transforms.local_runner import LocalRunner, Watch
 
 One, Every = beam.pvalue.AsSingleton, beam.pvalue.AsIter
 
@@ -23,62 +25,76 @@ class Step(beam.PTransform):
         return IOTypeHints.empty()  # Beam would warn of each tuple of PCollections
 
 
-def call(runner: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Runs a core function: in one of the local runner's processes, or else here."""
-    local = LocalRunner.by_id(runner)
-    return local.call(function, *map(_held, arguments)) if local else function(*arguments)
+class _Call(beam.DoFn):
+    """Runs a core function: here, or in one of the local runner's processes."""
+
+    def __init__(
+        self,
+        pipeline: beam.Pipeline,
+        function: Callable[..., Any],
+        job: Job,
+        many: bool,
+        watch: Watch | None,
+        once: bool,
+    ) -> None:
+        self.runner = id(pipeline.runner) if isinstance(pipeline.runner, LocalRunner) else None
+        self.function, self.job, self.many, self.watch, self.once = function, job, many, watch, once
+
+    def __dir__(self) -> list[str]:
+        return ["process"]  # Beam reads the signature of every method, several times over, in search of state
+
+    def start_bundle(self) -> None:
+        self.pending: list[Future[Any]] = []
+
+    def process(self, element: Any, *sides: Any) -> Iterator[Any]:
+        arguments = (self.job, *sides) if self.once else (self.job, element, *sides)
+        if local := LocalRunner.by_id(self.runner):
+            self.pending.append(local.submit(self.function, _held(arguments), self.watch))
+        else:
+            yield from self._items(self.function(*arguments))
+
+    def finish_bundle(self) -> Iterator[Any]:
+        self.pending.reverse()
+        while self.pending:
+            yield from map(GlobalWindows.windowed_value, self._items(self.pending.pop().result()))
+
+    def _items(self, result: Any) -> Iterable[Any]:
+        return result if self.many else [result]
 
 
 def _held(value: Any) -> Any:
     """Beam's lazy iterables cannot go down a pipe."""
     if type(value) is tuple:
         return tuple(map(_held, value))
-    return (
-        list(value)
-        if isinstance(value, Iterable) and type(value).__module__.startswith("apache_beam")
-        else value
-    )
-
-
-def report(runner: int | None, phase: str, done: int = 0, total: int = 0) -> None:
-    local = LocalRunner.by_id(runner)
-    if local and local.progress:
-        local.progress(phase, done, total)
-
-
-def runner_of(pipeline: beam.Pipeline) -> int | None:
-    return id(pipeline.runner) if isinstance(pipeline.runner, LocalRunner) else None
-
-
-class _Call(beam.DoFn):
-    def __init__(
-        self, runner: int | None, function: Callable[..., Any], job: Job, many: bool, once: bool
-    ) -> None:
-        self.runner, self.function, self.job, self.many, self.once = runner, function, job, many, once
-
-    def __dir__(self) -> list[str]:
-        return ["process"]  # Beam reads the signature of every method, several times over, in search of state
-
-    def process(self, element: Any, *sides: Any) -> Iterator[Any]:
-        result = call(self.runner, self.function, self.job, *(sides if self.once else (element, *sides)))
-        yield from result if self.many else [result]
+    lazy = isinstance(value, Iterable) and type(value).__module__.startswith("apache_beam")
+    return list(value) if lazy else value
 
 
 def each(
-    elements: beam.PCollection, function: Callable[..., Any], job: Job, *sides: Any, many: bool = False
+    elements: beam.PCollection,
+    function: Callable[..., Any],
+    job: Job,
+    *sides: Any,
+    many: bool = False,
+    watch: Watch | None = None,
 ) -> Any:
     """`function(job, element, *sides)` for each element. With `many`, it gives any number of results."""
-    step = _Call(runner_of(elements.pipeline), function, job, many, once=False)
+    step = _Call(elements.pipeline, function, job, many, watch, once=False)
     return elements | _label(function) >> beam.ParDo(step, *sides)
 
 
 def once(
-    pipeline: beam.Pipeline, function: Callable[..., Any], job: Job, *sides: Any, many: bool = False
+    pipeline: beam.Pipeline,
+    function: Callable[..., Any],
+    job: Job,
+    *sides: Any,
+    many: bool = False,
+    watch: Watch | None = None,
 ) -> Any:
     """`function(job, *sides)`, on one worker."""
-    step = _Call(runner_of(pipeline), function, job, many, once=True)
-    return (
-        pipeline | f"Start{_label(function)}" >> beam.Impulse() | _label(function) >> beam.ParDo(step, *sides)
+    start = pipeline | f"Start{_label(function)}" >> beam.Impulse()
+    return start | _label(function) >> beam.ParDo(
+        _Call(pipeline, function, job, many, watch, once=True), *sides
     )
 
 

@@ -19,7 +19,20 @@ _PORTABLE = (0xC0, 0xC1, 0xC2)  # Huffman baseline, extended and progressive
 _STDERR = threading.Lock()
 
 
+_latest: list[tuple[bytes, Header]] = []
+
+
 def read_header(data: bytes) -> Header:
+    """Files of one size from one encoder start alike, right up to their pixels."""
+    for start, header in _latest:
+        if data.startswith(start):
+            return header
+    header, size = _parse_header(data)
+    _latest[:] = [(data[:size], header)]
+    return header
+
+
+def _parse_header(data: bytes) -> tuple[Header, int]:
     at, frame, orientation = 2, 0, None
     try:
         while True:
@@ -43,12 +56,16 @@ def read_header(data: bytes) -> Header:
     height, width, channels = high << 8 | low, wide << 8 | narrow, 1 if components == 1 else 3
     if kind in _PORTABLE and bits == 8:
         repair = "CMYK JPEGs made RGB" if components == 4 else None
-        return Header("jpeg", height, width, channels, "uint8", decode, orientation or 1, repair, True)
+        return Header(
+            "jpeg", height, width, channels, "uint8", decode, orientation or 1, repair, True
+        ), at + 2
     lossless = kind & 3 == 3
     dtype = "uint16" if lossless and bits > 8 else "uint8"
     repair = "arithmetic, lossless or 12-bit JPEGs re-encoded"
     decoder = decode if bits == 8 and not lossless else lambda data, header: _decode_deep(data, header, bits)
-    return Header("jpeg", height, width, channels, dtype, decoder, orientation or 1, repair, not lossless)
+    return Header(
+        "jpeg", height, width, channels, dtype, decoder, orientation or 1, repair, not lossless
+    ), at + 2
 
 
 def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0), padded: bool = False) -> np.ndarray:

@@ -55,7 +55,7 @@ def decode_png(data: bytes) -> np.ndarray:
 
 def conform(image: np.ndarray, bands: Bands) -> np.ndarray:
     """A stray grey, alpha or 16-bit image as the rest of its set is, the way TensorFlow converts it."""
-    if image.dtype == np.uint16 and bands.dtype == "uint8":
+    if bands.dtype == "uint8" and image.itemsize == 2:
         image = (image >> 8).astype(np.uint8)
     if image.shape[2] == bands.channels:
         return image
