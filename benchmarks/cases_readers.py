@@ -10,7 +10,9 @@ from inputs import made, photo_folder, photo_tar
 
 def _built(kind: str, source: Path, *flags: str) -> Path:
     def build(output: Path) -> None:
-        subprocess.run(evenshard(kind, "--input", source, "--output", output, *flags), check=True)
+        subprocess.run(
+            evenshard(kind, "--input", source, "--output", output, *flags), check=True, capture_output=True
+        )
 
     return made(source.with_name(f"dataset-{source.stem}"), build)
 

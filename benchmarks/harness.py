@@ -87,7 +87,7 @@ def run_case(case: Case, folder: Path, only: str = "") -> dict[str, Result]:
     runs: dict[str, list[Result]] = {label: [] for label in commands}
     for _ in range(case.repeats):
         for label, command in commands.items():
-            if sum(run.seconds for run in runs[label]) < 30:  # a long run varies little
+            if sum(run.seconds for run in runs[label]) < 15:  # a long run varies little
                 shutil.rmtree(output, ignore_errors=True)
                 os.sync()
                 _warm(command)
