@@ -153,7 +153,7 @@ def clear(job: Job) -> None:
 
 
 def tidy(job: Job) -> None:
-    """Before and after a run that holds the lock: drops what no second try could use."""
+    """After a failed run that held the lock: drops what no second try could use."""
     storage.delete_tree(storage.join(job.work, "parcels"))
     if not storage.is_remote(job.work) and os.path.isdir(job.work):
         for info in storage.walk(job.work):

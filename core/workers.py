@@ -5,6 +5,7 @@ their batches to these instead: all cores work, no port is open, decoders print 
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -36,6 +37,21 @@ _ENVIRONMENT = {
 
 class Stopped(Exception):
     """The build has already failed, or was interrupted."""
+
+
+class Shared:
+    """An argument that many calls have, and none changes: pickled once, and unpickled once in each process."""
+
+    def __init__(self, value: Any) -> None:
+        self._pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled,)
+
+
+@functools.lru_cache(4)
+def _unpickled(data: bytes) -> Any:
+    return pickle.loads(data)
 
 
 def cores() -> int:

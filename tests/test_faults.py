@@ -18,13 +18,13 @@ from evenshard.core.manifest import read_manifest
 
 # Runs the command line with workers in this process, and dies at the Nth change to the disk.
 DYING = """
-import os, sys
+import os, pickle, sys
 from evenshard import cli
 from evenshard.core.workers import Workers
 import evenshard.runner
 from collections.abc import Iterator
 def call(self, function, *arguments):
-    result = function(*arguments)
+    result = function(*pickle.loads(pickle.dumps(arguments)))
     return list(result) if isinstance(result, Iterator) else result
 Workers.call, Workers._start = call, lambda self: None
 def count(event, arguments):

@@ -85,6 +85,11 @@ def test_an_overwrite_never_replaces_its_own_input(tmp_path):
             evenshard.build(evenshard.Records(source), tmp_path / "ds", overwrite=True, quiet=True)
 
 
+def test_integer_labels_cannot_be_mapped(tmp_path):
+    with pytest.raises(evenshard.DataError, match="payloads stay untouched"):
+        inspected(evenshard.Records(written(tmp_path / "a", [example(label=2)])), label_map={2: 0})
+
+
 def test_damage_names_the_file_and_the_record(tmp_path):
     path = written(tmp_path / "a.tfrecord", [b"x" * 100] * 100)
     data = bytearray(path.read_bytes())

@@ -9,6 +9,7 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
 from evenshard.core.job import Job
+from evenshard.core.workers import Shared
 from evenshard.transforms.local_runner import LocalRunner, Watch
 
 One, Every = beam.pvalue.AsSingleton, beam.pvalue.AsIter
@@ -45,13 +46,15 @@ class _Call(beam.DoFn):
 
     def start_bundle(self) -> None:
         self.pending: list[Future[Any]] = []
+        self.sides: tuple[Any, ...] | None = None  # the same for every element
 
     def process(self, element: Any, *sides: Any) -> Iterator[Any]:
-        arguments = (self.job, *sides) if self.once else (self.job, element, *sides)
+        first = (self.job,) if self.once else (self.job, element)
         if local := LocalRunner.by_id(self.runner):
-            self.pending.append(local.submit(self.function, _held(arguments), self.watch))
+            self.sides = self.sides or (_held(sides) if self.once else tuple(map(Shared, _held(sides))))
+            self.pending.append(local.submit(self.function, (*_held(first), *self.sides), self.watch))
         else:
-            yield from self._items(self.function(*arguments))
+            yield from self._items(self.function(*first, *sides))
 
     def finish_bundle(self) -> Iterator[Any]:
         self.pending.reverse()

@@ -4,7 +4,6 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from evenshard.core.declare import inputs, option
-from evenshard.core.errors import UsageError
 from evenshard.core.options import Build, SourceOptions
 
 if TYPE_CHECKING:
@@ -35,6 +34,4 @@ class Records(SourceOptions):
     def source(self, build: Build, work: str) -> "Source":
         from evenshard.core.records.source import RecordSource
 
-        if build.label_map:
-            raise UsageError("--label-map would change the payloads, which `records` leaves untouched")
         return RecordSource(self, build)

@@ -202,6 +202,12 @@ class RecordSource:
                     else "they are no tf.train.Example of one schema"
                 )
                 raise DataError(f'{flag}: no record has "{key}": {have}')
+        if self.build.label_map and any(
+            f.name == layout.label and f.dtype != "string" for f in layout.features
+        ):
+            raise DataError(
+                f'--label-map cannot change the numbers in "{layout.label}": payloads stay untouched'
+            )
         return layout
 
     def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
