@@ -111,6 +111,15 @@ def list_members(read_at: ReadAt, start: int, size: int, where: str) -> Members:
                 raise ValueError("checksum")
             kind, length = header[156], _number(header[124:136])
             at += BLOCK
+            # Most members are a plain file under a short new name, and need nothing of what follows.
+            if kind == 48 and not (extra or symbolic or header[345] or length >> 62):
+                name = header[:100].partition(b"\0")[0]
+                if name[-1:] != b"/" and (name := _clean(name)) not in rows:
+                    rows[name] = len(offsets)
+                    offsets.append(at)
+                    sizes.append(length)
+                    at = first = at + (length + BLOCK - 1 & -BLOCK)
+                    continue
             if kind in b"xXgLK":
                 if length > MAX_HEADER:
                     raise ValueError("header size")

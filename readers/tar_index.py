@@ -84,7 +84,9 @@ def of_members(info: storage.Info) -> list[Any]:
                 "gzip: gunzip -k FILE), or build shards from it with `evenshard images`"
             )
         members = tar.list_members(read_at, 0, info.size, info.path)
-    names = [name if name.isascii() else files.text_name(name).encode() for name in members.names]
+    names = members.names
+    if not b"".join(names).isascii():
+        names = [files.text_name(name).encode() for name in names]
     if members.sizes.max(initial=0) >= 2**31 - 4096:
         raise DataError(
             f"{info.path}: {names[members.sizes.argmax()].decode()} is over 2 GB, the most for a member"

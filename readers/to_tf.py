@@ -1,6 +1,7 @@
 """Batches as a tf.data.Dataset."""
 
 import atexit
+import ctypes
 import itertools
 import math
 import threading
@@ -14,6 +15,8 @@ import tensorflow as tf
 from evenshard.core.errors import UsageError
 from evenshard.readers.batches import Batches
 from evenshard.readers.images import usable_threads
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class _Exit:
@@ -50,7 +53,19 @@ class _Exit:
 _EXIT = _Exit()
 
 
+def _keep_freed_memory() -> None:
+    """Beside TensorFlow, glibc gives each decoded image fresh pages, which takes over a third of the time.
+
+    These are the most that it would choose by itself: blocks of 32 MB come from the heap, and 64 MB may lie free.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 64 << 20)
+
+
 def dataset(batches: Batches) -> Any:
+    if batches.form.images:
+        _keep_freed_memory()
     form, sampler, resumed = batches.form, batches.sampler, batches.step > 0
 
     def generate() -> Iterator[Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from photo_input import contents, label, paths
 from PIL import Image
 
@@ -66,13 +67,13 @@ def tfds(source: str, output: str, shards: int) -> None:
     import tensorflow_datasets as tfds
 
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    features = {"image": tfds.features.Image(), "name": tfds.features.Text(), "label": "int64"}
+    features = {"image": tfds.features.Image(), "name": tfds.features.Text(), "label": np.int64}
 
     class Photos(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self) -> Any:
-            return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
+            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
         def _split_generators(self, dl_manager: Any) -> Any:
             return {"train": self._generate_examples()}
