@@ -64,8 +64,6 @@ def _keep_freed_memory() -> None:
 
 
 def dataset(batches: Batches) -> Any:
-    if batches.form.images:
-        _keep_freed_memory()
     form, sampler, resumed = batches.form, batches.sampler, batches.step > 0
 
     def generate() -> Iterator[Any]:
@@ -74,6 +72,8 @@ def dataset(batches: Batches) -> Any:
             raise UsageError(
                 "with step=, .tf() gives the rest of one epoch: call it again for the next epochs"
             )
+        if form.images:
+            _keep_freed_memory()  # not earlier: TensorFlow undoes it as it starts
         batches.prepare()
         epoch, steps = batches.begin()
         yield from (
