@@ -73,7 +73,7 @@ def dataset(batches: Batches) -> Any:
                 "with step=, .tf() gives the rest of one epoch: call it again for the next epochs"
             )
         if form.images:
-            _keep_freed_memory()  # not earlier: TensorFlow undoes it as it starts
+            _keep_freed_memory()
         batches.prepare()
         epoch, steps = batches.begin()
         yield from (
