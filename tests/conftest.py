@@ -26,3 +26,8 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the real data in ../shared/data")
     return SHARED
+
+
+def pytest_make_parametrize_id(val, argname):
+    # Gzip and zip hold the time, and parallel workers must agree on the names of the tests.
+    return argname if isinstance(val, bytes) else None
