@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evenshard.core import output
-from evenshard.core.classes import MAX_CLASSES, number_classes, some
+from evenshard.core.classes import MAX_CLASSES, number_classes
 from evenshard.core.errors import DataError, UsageError
 from evenshard.core.inspection import POOL, Listed, Ticket
 from evenshard.core.job import Job
@@ -17,6 +17,7 @@ from evenshard.core.options import MAX_SPLITS, Build
 from evenshard.core.plan.parts import part_count, small_classes
 from evenshard.core.split_names import TRAIN
 from evenshard.core.tally import merge
+from evenshard.core.words import some
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,16 +9,11 @@ from evenshard.core.errors import DataError
 from evenshard.core.layout import Layout
 from evenshard.core.manifest import read_manifest
 from evenshard.core.options import Build
+from evenshard.core.text import as_text
+from evenshard.core.words import some
 
 MAX_CLASSES = 2_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
-
-
-def some(names: Iterable[str], most: int = 5) -> str:
-    """A few names, for a message."""
-    names = list(names)
-    shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def number_classes(
@@ -71,11 +66,3 @@ def _given(classes: str | tuple[str, ...], first: int) -> dict[str, int]:
         )
         raise DataError(f'{where} names the class "{twice}" twice: give each once')
     return numbers
-
-
-def as_text(data: bytes, where: str) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{where} line {line}: this is not UTF-8 text: save it as UTF-8") from None

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from evenshard.core.classes import as_text
 from evenshard.core.errors import DataError
 from evenshard.core.images.matching import IMAGE_SUFFIXES, MISSING
+from evenshard.core.text import as_text
 
 NAME_HEADER = re.compile(
     r"(?i)(image|img|file|photo)s?[ _-]?(file)?[ _-]?(id|name|path|index)?|id|name|path|fname"

@@ -64,27 +64,45 @@ def published(job: Job) -> Manifest | None:
     return read_manifest(job.output) if storage.stat(storage.join(job.output, MANIFEST)) else None
 
 
+def _exists(folder: str) -> bool:
+    info = storage.stat(folder)
+    if info and not info.is_folder:
+        raise DataError(f"{folder} is a file: --output names a folder")
+    return info is not None
+
+
+@contextlib.contextmanager
+def held(folder: str) -> Iterator[None]:
+    """Locks the output. A folder made here goes again if nothing was left in it."""
+    existed = _exists(folder)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(storage.lock(folder))
+        except BlockingIOError:
+            raise DataError(f"another build is writing to {folder}: wait for it, or stop it") from None
+        try:
+            yield
+        finally:
+            if not existed:
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+
 def check(job: Job) -> Manifest | None:
     """Refuses an output that this build may not write to. Gives the dataset that is there."""
-    info = storage.stat(job.output)
-    if info and not info.is_folder:
-        raise DataError(f"{job.output} is a file: --output names a folder")
+    found = storage.expand(storage.join(job.output, "*")) if _exists(job.output) else []
     old, journal = published(job), _journal(job)
     if old and not job.build.overwrite and journal.first_build != job.stamp(job.inputs):
         raise DataError(f"{job.output} already holds a dataset: pass --overwrite to replace it")
     ours = {*journal.owned, *(old.every_file() if old else ())}
     if old and job.source.kind == "records":
         place = os.path.realpath(job.output) + "/"
-        given = (os.path.realpath(found.path) for path in job.inputs for found in storage.expand(path))
+        given = (os.path.realpath(each.path) for path in job.inputs for each in storage.expand(path))
         if any(place.startswith(path + "/") or path.removeprefix(place) in ours for path in given):
             raise DataError(
                 f"{job.output} is part of the input, and sources are never changed: choose another output"
             )
-    here = (
-        [os.path.basename(each.path) for each in storage.expand(storage.join(job.output, "*"))]
-        if info
-        else []
-    )
+    here = [os.path.basename(each.path) for each in found]
     _refuse_foreign(job, [n for n in here if SHARD_NAME.fullmatch(n) or n in (REJECTS, STATISTICS)], ours)
     return old
 

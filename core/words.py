@@ -1,4 +1,13 @@
-"""Quantities as people read them."""
+"""Quantities and lists as people read them."""
+
+from collections.abc import Iterable
+
+
+def some(names: Iterable[str], most: int = 12) -> str:
+    """A few names, for a message."""
+    names = list(names)
+    shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:

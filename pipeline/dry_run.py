@@ -5,14 +5,14 @@ import tempfile
 import numpy as np
 
 from evenshard.core import census, inspection, output, steps, tfrecord
-from evenshard.core.classes import number_classes, some
+from evenshard.core.classes import number_classes
 from evenshard.core.errors import DataError
 from evenshard.core.job import Job
 from evenshard.core.options import Build, SourceOptions
 from evenshard.core.plan.dealing import shard_count
 from evenshard.core.plan.splitting import apportion
 from evenshard.core.tally import merge
-from evenshard.core.words import counted, in_bytes
+from evenshard.core.words import counted, in_bytes, some
 from evenshard.summary import content, tallied
 
 _SAMPLE = 6  # tasks

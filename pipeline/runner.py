@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -32,13 +31,14 @@ def run(
     if not workers and any(map(options.get_all_options().get, ("template_location", "dry_run"))):
         _on_cluster(Job.of(source, build, folder, local=False), options, wait=False)
         return False
-    with _holding(folder):
+    with output.held(folder):
         job = Job.of(source, build, folder, local=workers is not None)
         try:
             output.check(job)
             storage.delete_tree(storage.join(job.work, "parcels"))
             if workers:
                 pipeline = beam.Pipeline(LocalRunner(workers, progress.advance), options)
+                os.rmdir(pipeline.local_tempdir)  # for staging, and only `Pipeline.run` would delete it
                 pipeline | "evenshard" >> RunJob(job)
                 pipeline.runner.run_pipeline(pipeline, options)
             else:
@@ -50,25 +50,6 @@ def run(
                     output.tidy(job)
             raise
     return True
-
-
-@contextlib.contextmanager
-def _holding(folder: str) -> Iterator[None]:
-    """Locks the output. A folder made here goes again if nothing was left in it."""
-    before = storage.stat(folder)
-    if before and not before.is_folder:
-        raise DataError(f"{folder} is a file: --output names a folder")
-    with contextlib.ExitStack() as held:
-        try:
-            held.enter_context(storage.lock(folder))
-        except BlockingIOError:
-            raise DataError(f"another build is writing to {folder}: wait for it, or stop it") from None
-        try:
-            yield
-        finally:
-            if before is None:
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
 
 
 def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:

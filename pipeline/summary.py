@@ -4,10 +4,9 @@ import json
 from typing import Any
 
 from evenshard.core import storage
-from evenshard.core.classes import some
 from evenshard.core.layout import Feature, Pixels
 from evenshard.core.manifest import REJECTS, STATISTICS, Manifest, read_manifest
-from evenshard.core.words import counted, in_bytes
+from evenshard.core.words import counted, in_bytes, some
 from evenshard.progress import in_time
 
 
@@ -43,7 +42,7 @@ def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict
             f"{name}: {counted(split.records, 'record')} in {counted(len(split.shards), 'shard')} of {each}{unlabelled}"
         )
     if manifest.classes:
-        lines.append(f"{counted(len(manifest.classes), 'class', 'classes')}: {some(manifest.classes)}")
+        lines.append(f"{counted(len(manifest.classes), 'class', 'classes')}: {some(manifest.classes, 5)}")
     line = content(manifest.features, manifest.image)
     name, first = next(iter(statistics.items()))
     if "pixels" in first:

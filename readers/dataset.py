@@ -13,6 +13,7 @@ import pyarrow as pa
 from evenshard.core import declare, hashing
 from evenshard.core.errors import DataError, UsageError
 from evenshard.core.manifest import Manifest
+from evenshard.core.words import some
 from evenshard.readers import schema as schemas
 from evenshard.readers.batches import Batches
 from evenshard.readers.fields import Name
@@ -51,7 +52,7 @@ class Dataset:
         return len(self._rows.records)
 
     def __repr__(self) -> str:
-        return f"<evenshard dataset of {len(self):,} records: {schemas.some(self._schema.keys)}>"
+        return f"<evenshard dataset of {len(self):,} records: {some(self._schema.keys)}>"
 
     def __getitem__(self, key: int | str) -> Record:
         return self.record(key)

@@ -16,6 +16,7 @@ from evenshard.core.errors import DataError, UsageError
 from evenshard.core.example_parse_proto import NotExamples
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Bands, Feature, Pixels
 from evenshard.core.manifest import MANIFEST
+from evenshard.core.words import some
 from evenshard.readers import schema as schemas
 from evenshard.readers.dataset import Dataset
 from evenshard.readers.fields import Fixed, dtype_of
@@ -58,7 +59,7 @@ def open_tfrecords(
         raise DataError(f"{error}; pass parse=False to get each record's bytes") from None
     for key in [*declared, *filter(None, (name, label))]:
         if key not in found:
-            raise UsageError(f'no sampled record has "{key}": their keys are {schemas.some(found)}')
+            raise UsageError(f'no sampled record has "{key}": their keys are {some(found, 30)}')
     for key, declaration in declared.items():
         if declaration is None:
             del found[key]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from evenshard.core.errors import DataError, UsageError
+from evenshard.core.words import some
 from evenshard.readers.fields import Block, Fixed, Listed, dtype_of, objects
 from evenshard.readers.images import ADDITIONAL, Image, Size
 from evenshard.readers.sampler import check_whole
-from evenshard.readers.schema import BOX_COUNT, Schema, some
+from evenshard.readers.schema import BOX_COUNT, Schema
 
 Record = dict[str, Any]
 Keys = str | Sequence[str]
@@ -74,7 +75,7 @@ class Form:
     def _check_known(self, known: Sequence[str]) -> None:
         for key in [key for _, keys in self._picks for key in keys.values() if key not in known]:
             why = "this split has no labels" if key in ("label", self._schema.label_column) else "no such key"
-            raise UsageError(f'"{key}": {why}; the keys are {some(known)}')
+            raise UsageError(f'"{key}": {why}; the keys are {some(known, 30)}')
 
     def _check_masks(self, wanted: set[str]) -> None:
         """A 0 that stands for nothing never leaves without the key that says so."""

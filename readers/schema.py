@@ -84,10 +84,6 @@ def of_columns(
     return schema
 
 
-def some(keys: Collection[str]) -> str:
-    return ", ".join(list(keys)[:30]) + (f" and {len(keys) - 30:,} more" if len(keys) > 30 else "")
-
-
 def of_manifest(manifest: Manifest, split: str) -> Schema:
     facts, classed = manifest.splits[split], bool(manifest.classes)
     # A mask that one split needs is given in all, so that one model takes them all.

@@ -17,7 +17,7 @@ from evenshard.core import files, storage
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
 from evenshard.core.files import File
-from evenshard.core.tables.options import Held
+from evenshard.core.tables.row_options import Held
 
 MAGIC = b"\x93NUMPY"
 _CHUNK = 16 << 20

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from evenshard.core.declare import Input, inputs, option, texts
-from evenshard.core.errors import UsageError
-from evenshard.core.options import Build, SourceOptions
+from evenshard.core.options import Build
 from evenshard.core.split_names import split_name, split_of_folder
-from evenshard.core.tables.options import Held
+from evenshard.core.tables.row_options import Held, RowOptions
 
 if TYPE_CHECKING:
     from evenshard.core.model import Source
@@ -49,7 +48,7 @@ def _input(value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Arrays(SourceOptions):
+class Arrays(RowOptions):
     """NumPy arrays of equal length: .npy and .npz files, or a dict of arrays in memory."""
 
     kind = "arrays"
@@ -65,25 +64,15 @@ class Arrays(SourceOptions):
     label: str | int | None = option(
         None, "an array's name, or a position from 0, with -1 the last", str, "ARRAY"
     )
-    regression: bool | None = option(
-        None, "whether the label is a number to predict and not a class; without it, one with fractions is"
-    )
     name_column: str | int | None = option(
         None, "the array that names each record, in place of file and row number", str, "ARRAY"
     )
     columns: tuple[str, ...] | None = option(None, "keep only these arrays", texts, "ARRAY", many=True)
     drop: tuple[str, ...] | None = option(None, "leave these arrays out", texts, "ARRAY", many=True)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.regression is not None and self.label is None:
-            raise UsageError("--regression and --no-regression describe --label, which was not given")
-
     def source(self, build: Build, work: str) -> "Source":
         from evenshard.core.arrays.npy import save_held
         from evenshard.core.arrays.source import ArraySource
 
-        if isinstance(self.input, Held):
-            saved = dataclasses.replace(self, input=save_held(self.input, work))
-            return ArraySource(saved, build, held=True)
-        return ArraySource(self, build)
+        options, held = self.in_files(save_held, work)
+        return ArraySource(options, build, held)

@@ -30,7 +30,8 @@ from evenshard.core.tables.row_source import (
     nulls,
     summary,
 )
-from evenshard.core.tables.selection import listed, select_one
+from evenshard.core.tables.selection import select_one
+from evenshard.core.words import some
 
 BLOCK_BYTES = 8 << 20
 BLOCK_ROWS = 1 << 17
@@ -60,7 +61,7 @@ class _Schema:
 class ArraySource(RowSource):
     kind = "arrays"
 
-    def __init__(self, options: Arrays, build: Build, held: bool = False) -> None:
+    def __init__(self, options: Arrays, build: Build, held: bool) -> None:
         super().__init__(build, held)
         self.renumbered = bool(build.label_map or build.classes)
         self.options = options
@@ -92,7 +93,7 @@ class ArraySource(RowSource):
             tasks += [(part, start, min(rows, start + step)) for start in range(0, rows, step)]
             records[part.split or ""] = records.get(part.split or "", 0) + rows
         if not tasks:
-            raise DataError(f"the arrays have no rows: {listed(list(parts[0].arrays))}")
+            raise DataError(f"the arrays have no rows: {some(list(parts[0].arrays))}")
         for part, start, stop in tasks:
             if schema.label is not None and schema.label in part.arrays:
                 schema = dataclasses.replace(

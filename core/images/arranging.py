@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core import columns, storage
-from evenshard.core.classes import some
 from evenshard.core.errors import DataError
 from evenshard.core.images import channels, labels
 from evenshard.core.images.checking import Setting
@@ -23,6 +22,7 @@ from evenshard.core.model import Listing, Notes, Reject, Task
 from evenshard.core.options import Build
 from evenshard.core.patterns import NamePattern
 from evenshard.core.split_names import TRAIN
+from evenshard.core.words import some
 
 _MOST_BYTES, _LEAST_BYTES, _MOST_ROWS = 32 << 20, 2 << 20, 4096
 _FETCH_ONCE_BYTES = 4 << 30  # more remote files than this are fetched again, so that a small disk will do

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from evenshard.core import files
-from evenshard.core.classes import some
 from evenshard.core.errors import BadRecord, DataError
 from evenshard.core.hashing import hash_texts
 from evenshard.core.images import bands, formats
 from evenshard.core.images.checking import entries_of
 from evenshard.core.model import Notes
 from evenshard.core.patterns import NamePattern
+from evenshard.core.words import some
 
 _SAMPLE = 15
 _STAIN = re.compile(r"(?i)(?<![a-z])(red|green|blue|yellow|dapi|ch?\d+)(?![a-z])")

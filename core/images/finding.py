@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core import archives, columns, files, storage
-from evenshard.core.classes import as_text
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
 from evenshard.core.files import File
@@ -21,6 +20,7 @@ from evenshard.core.hashing import digest
 from evenshard.core.images import formats
 from evenshard.core.images.matching import IMAGE_SUFFIXES
 from evenshard.core.model import Notes, Reject
+from evenshard.core.text import as_text
 
 _CHUNK = 200_000  # loose files to a piece
 _IMAGE = re.compile(rf"(?i)\.({IMAGE_SUFFIXES})$")

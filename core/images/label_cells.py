@@ -7,9 +7,9 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core.classes import some
 from evenshard.core.errors import DataError
 from evenshard.core.tables.numbers import NO_LABEL
+from evenshard.core.words import some
 
 CLASSES = pa.list_(pa.string())
 # The likeliest first.

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core import columns, example_parse, files, record_files, record_scan, storage, tfrecord
-from evenshard.core.classes import some
 from evenshard.core.errors import DataError
 from evenshard.core.hashing import content_hash
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
@@ -23,6 +22,7 @@ from evenshard.core.records.options import Records
 from evenshard.core.rope import Rope, Stored
 from evenshard.core.split_names import splits_of_files
 from evenshard.core.tables.statistics import describe_columns, measure_columns
+from evenshard.core.words import some
 
 _LABELS = (LABEL_KEY, "image/class/label", "label")
 _IMAGES = ("image/encoded", "image", "image_raw")

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from evenshard.core.declare import choice, inputs, option, pairs, texts, whole
-from evenshard.core.errors import UsageError
-from evenshard.core.options import Build, SourceOptions
+from evenshard.core.options import Build
 from evenshard.core.split_names import split_name
+from evenshard.core.tables.row_options import Held, RowOptions
 
 if TYPE_CHECKING:
     from evenshard.core.model import Source
@@ -23,13 +23,6 @@ _TYPES = {
     "float32": "float32",
     "float64": "float64",
 }
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Held:
-    """Data in memory, by ready-made split."""
-
-    splits: dict[str | None, Any]
 
 
 def _input(value: Any) -> Any:
@@ -79,7 +72,7 @@ def _charset(value: Any) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Table(SourceOptions):
+class Table(RowOptions):
     """CSV files in any dialect, Parquet files, or a pandas or Arrow table."""
 
     kind = "table"
@@ -93,9 +86,6 @@ class Table(SourceOptions):
         private=True,
     )
     label: str | int | None = option(None, "a name, or a position from 0, with -1 the last", str, "COLUMN")
-    regression: bool | None = option(
-        None, "whether the label is a number to predict and not a class; without it, one with fractions is"
-    )
     name_column: str | int | None = option(
         None, "the column that names each record, in place of file and row number", str, "COLUMN"
     )
@@ -128,16 +118,9 @@ class Table(SourceOptions):
     skip_lines: int = option(0, "lines to pass over at the top of each file", whole(0, 10_000), "N")
     charset: str | None = option(None, "the encoding of files that are not UTF-8", _charset, "NAME")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.regression is not None and self.label is None:
-            raise UsageError("--regression and --no-regression describe --label, which was not given")
-
     def source(self, build: Build, work: str) -> "Source":
         from evenshard.core.tables.source import TableSource
         from evenshard.core.tables.typed import save_held
 
-        if isinstance(self.input, Held):
-            saved = dataclasses.replace(self, input=save_held(self.input, work))
-            return TableSource(saved, build, held=True)
-        return TableSource(self, build)
+        options, held = self.in_files(save_held, work)
+        return TableSource(options, build, held)

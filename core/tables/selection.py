@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from evenshard.core.errors import DataError, UsageError
 from evenshard.core.layout import LABEL_KEY, NAME_KEY
+from evenshard.core.words import some
 
 
 def folded(name: str) -> str:
@@ -35,7 +36,7 @@ def select(flag: str, selectors: Iterable[str], names: Sequence[str]) -> list[st
     for selector in selectors:
         if not (matches := matching(selector, names)):
             raise UsageError(
-                f'{flag}: there is no "{selector}" among the {len(names):,} columns: {listed(names)}'
+                f'{flag}: there is no "{selector}" among the {len(names):,} columns: {some(names)}'
             )
         found += matches
     return list(dict.fromkeys(found))
@@ -46,7 +47,7 @@ def select_one(flag: str, selector: str | int | None, names: Sequence[str]) -> s
         return None
     found = select(flag, [str(selector)], names)
     if len(found) > 1:
-        raise UsageError(f'{flag} takes one column, and "{selector}" means {listed(found)}')
+        raise UsageError(f'{flag} takes one column, and "{selector}" means {some(found)}')
     return found[0]
 
 
@@ -62,7 +63,7 @@ def kept(
     wanted -= {*select("--drop", drop or (), names), name_column}
     found = tuple(name for name in names if name in wanted or name == label)
     if not found:
-        raise UsageError(f"no column is left to store, of {listed(names)}")
+        raise UsageError(f"no column is left to store, of {some(names)}")
     for key in {NAME_KEY, LABEL_KEY}.intersection(found):
         raise UsageError(f'"{key}" is a key that evenshard writes itself: rename that column, or --drop it')
     return found
@@ -78,11 +79,6 @@ def check_present(
         if lacking := [name for name in needed if name not in present]:
             other = next(each for each in files if lacking[0] in files[each][1])
             raise DataError(
-                f"{file} lacks {listed(lacking)}, unlike {other}: give both the same columns, leave "
+                f"{file} lacks {some(lacking)}, unlike {other}: give both the same columns, leave "
                 "those out with --drop, or name only the files that belong together in --input"
             )
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    shown = [f'"{name[:60]}"' for name in names[:most]]
-    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")

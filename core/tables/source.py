@@ -20,8 +20,9 @@ from evenshard.core.tables.numbers import mask
 from evenshard.core.tables.options import Table
 from evenshard.core.tables.row_source import Rows, RowSource, class_names, has_classes, summary
 from evenshard.core.tables.schema import Schema, choose
-from evenshard.core.tables.selection import check_present, listed
+from evenshard.core.tables.selection import check_present
 from evenshard.core.tables.text_file import TextBlock, scan_text
+from evenshard.core.words import some
 
 _SUFFIX = re.compile(
     rf"\.(csv|tsv|tab|txt|dat|data|train|test|trn|tst|tra|tes|parquet|pq|arrow|feather|zip|tar|tgz){PACKED}",
@@ -55,7 +56,7 @@ class _Work:
 class TableSource(RowSource):
     kind = "table"
 
-    def __init__(self, options: Table, build: Build, held: bool = False) -> None:
+    def __init__(self, options: Table, build: Build, held: bool) -> None:
         super().__init__(build, held)
         self.options = options
 
@@ -102,7 +103,7 @@ class TableSource(RowSource):
             notes.add(more)
         tables = [scan for scan in every if scan.blocks]
         if not tables:
-            raise DataError(f"{listed([scan.name for scan in every]) or 'the input'} holds no rows of data")
+            raise DataError(f"{some([scan.name for scan in every]) or 'the input'} holds no rows of data")
         if len(tables) < len(every):
             notes.skipped["files with no rows"] += len(every) - len(tables)
         names = inputs.distinct_names([scan.name for scan in tables], [scan.path for scan in tables])

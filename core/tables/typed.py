@@ -16,7 +16,7 @@ from evenshard.core.files import File
 from evenshard.core.layout import Feature
 from evenshard.core.tables import numbers
 from evenshard.core.tables.dialect import unique_names
-from evenshard.core.tables.options import Held
+from evenshard.core.tables.row_options import Held
 
 PARQUET, ARROW = b"PAR1", b"ARROW1"
 BLOCK_BYTES = 8 << 20
