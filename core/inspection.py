@@ -20,6 +20,7 @@ from evenshard.core.model import Batch, Listing, Notes, Reject, Task
 from evenshard.core.tally import merge
 
 POOL = ""  # stands for the split of records that have no ready-made one
+CARGO = ".cargo"
 _SHOWN = 3
 
 
@@ -40,7 +41,14 @@ class Ticket:
         return columns.unpack(storage.load(self.path + ".refs"))
 
     def cargo(self) -> pa.Table | None:
-        return columns.unpack(storage.load(self.path + ".cargo")) if ".cargo" in self.suffixes else None
+        return self.mapped_cargo()[0]
+
+    def mapped_cargo(self) -> tuple[pa.Table, pa.Buffer] | tuple[None, None]:
+        """Also the file's bytes, which the table's columns point into."""
+        if CARGO not in self.suffixes:
+            return None, None
+        mapped = storage.load(self.path + CARGO)
+        return columns.unpack(mapped), mapped
 
     def rejects(self) -> bytes:
         return storage.read(self.path + ".rejects") if ".rejects" in self.suffixes else b""
@@ -123,7 +131,7 @@ def inspect_here(job: Job, most: int | None = None) -> tuple[Listed, list[Task],
 
 def save_batch(path: str, refs: pa.Table, cargo: pa.Table | None) -> tuple[str, ...]:
     """The suffixes for its Ticket."""
-    tables = {".refs": refs} if cargo is None else {".refs": refs, ".cargo": cargo}
+    tables = {".refs": refs} if cargo is None else {".refs": refs, CARGO: cargo}
     for suffix, table in tables.items():
         with storage.create(path + suffix) as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table)

@@ -70,17 +70,27 @@ def parcel_size(parcel: Parcel) -> int:
     return len(parcel) if isinstance(parcel, bytes) else parcel[2]
 
 
-def receive(parcel: Parcel) -> bytes:
+def receive(parcel: Parcel, start: int, size: int) -> bytes:
     if isinstance(parcel, bytes):
-        return parcel
-    (data,) = storage.read_ranges(*([value] for value in parcel))  # type: ignore[arg-type]
-    if isinstance(data, OSError):
-        raise data
-    return data
+        return parcel[start : start + size]
+    return receive_all([parcel[0]], [parcel[1] + start], [size])
+
+
+def opened(parcel: Parcel) -> bytes:
+    return receive(parcel, 0, parcel_size(parcel))
+
+
+def receive_all(paths: list[str], offsets: list[int], sizes: list[int]) -> bytes:
+    """Ranges of the files that parcels wait in, end to end."""
+    found: list[Any] = storage.read_ranges(paths, offsets, sizes)
+    for data in found:
+        if isinstance(data, OSError):
+            raise data
+    return b"".join(found)
 
 
 def receive_rows(parcels: Iterable[Parcel], dtype: np.dtype) -> np.ndarray:
     data = bytearray()
     for parcel in parcels:
-        data += receive(parcel)
+        data += opened(parcel)
     return np.frombuffer(data, dtype)

@@ -2,14 +2,19 @@
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns
+from evenshard.core import columns, storage
+from evenshard.core.errors import DataError
+from evenshard.core.hashing import content_hash
+
+_FETCHED_SINGLY = 2048  # bytes; past this, a read for each value costs less than carrying it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +24,28 @@ class Stored:
     path: pa.Array  # binary, from os.fsencode
     offset: np.ndarray
     size: np.ndarray
-    hash: np.ndarray  # `content_hash` of the bytes, checked when they are fetched
+    hash: np.ndarray  # `content_hash` of the bytes, checked when they are fetched; 0 in files of our own
+
+    def take(self, rows: np.ndarray) -> "Stored":
+        return Stored(self.path.take(rows), self.offset[rows], self.size[rows], self.hash[rows])
+
+    def fetch(self) -> list[bytes]:
+        codes = self.path.dictionary_encode()
+        distinct, which = list(map(os.fsdecode, codes.dictionary.to_pylist())), codes.indices.to_numpy()
+        rows = np.lexsort((self.offset, which))  # each file is opened once, and read forwards
+        rows = rows[self.size[rows] > 0]
+        paths = [distinct[code] for code in which[rows].tolist()]
+        contents = storage.read_ranges(paths, self.offset[rows].tolist(), self.size[rows].tolist())
+        found = [b""] * len(which)
+        for row, path, data, expected in zip(
+            rows.tolist(), paths, contents, self.hash[rows].tolist(), strict=True
+        ):
+            if isinstance(data, OSError):
+                raise DataError(f"{path} could be read before, but not now ({data}): run the build again")
+            if expected and content_hash(data) != expected:
+                raise DataError(f"{path} changed during the build: run it again")
+            found[row] = data
+        return found
 
 
 Piece: TypeAlias = bytes | pa.Array | Stored
@@ -60,20 +86,37 @@ class Rope:
     def suffixed(self, tail: bytes) -> "Rope":
         return Rope((*self.pieces, tail), self.lengths + len(tail))
 
+    def left_in(self, path: str, mapped: pa.Buffer) -> "Rope":
+        """With references in place of the large values that lie in this memory-mapped file."""
+
+        def left(piece: Piece) -> Piece:
+            if isinstance(piece, bytes | Stored) or piece.nbytes < _FETCHED_SINGLY * len(piece):
+                return piece
+            data, offsets = columns.unbinary(piece)
+            start = data.ctypes.data - mapped.address
+            if not 0 <= start <= mapped.size - len(data):
+                return piece
+            paths = pa.repeat(pa.scalar(os.fsencode(path), pa.large_binary()), len(piece))
+            return Stored(paths, start + offsets[:-1], np.diff(offsets), np.zeros(len(piece), np.uint64))
+
+        return Rope(tuple(map(left, self.pieces)), self.lengths)
+
     def segments(self) -> list[pa.Array | Stored]:
         """The pieces, with all that lies between two Stored ones joined."""
         found: list[pa.Array | Stored] = []
         for stored, group in itertools.groupby(self.pieces, lambda piece: isinstance(piece, Stored)):
             pieces = list(group)
-            found += pieces if stored else [_join(pieces, len(self.lengths))]
+            found += pieces if stored else [join(pieces, len(self.lengths))]
         return found
 
     def joined(self) -> pa.Array:
-        """For a rope with no Stored piece."""
-        return _join(list(self.pieces), len(self.lengths))
+        """Stored pieces are fetched."""
+        pieces = [pa.array(p.fetch(), pa.large_binary()) if isinstance(p, Stored) else p for p in self.pieces]
+        return join(pieces, len(self.lengths))
 
 
-def _join(pieces: list[Piece], rows: int) -> pa.Array:
+def join(pieces: list[Any], rows: int) -> pa.Array:
+    """Row by row, of pieces that are not Stored."""
     values = [pa.scalar(p, pa.large_binary()) if isinstance(p, bytes) else p for p in pieces]
     if len(values) == 1:
         return pa.repeat(values[0], rows) if isinstance(pieces[0], bytes) else pieces[0]

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns, tfrecord, writer
+from evenshard.core import columns, pieces, tfrecord
 from evenshard.core.census import Census
 from evenshard.core.errors import DataError
 from evenshard.core.hashing import hash_texts, mix
-from evenshard.core.inspection import Ticket, class_counts
-from evenshard.core.job import Job, Parcel, parcel_size, receive, receive_rows
+from evenshard.core.inspection import CARGO, Ticket, class_counts
+from evenshard.core.job import Job, Parcel, opened, parcel_size, receive_rows
 from evenshard.core.plan import parts, splitting
 from evenshard.core.rope import Rope
 from evenshard.core.split_names import TRAIN
@@ -173,7 +173,7 @@ def add_up(job: Job, run: tuple[int, Iterable[Measured]]) -> Measured:
 def total_of(measured: Iterable[Measured]) -> dict[str, Any]:
     total: dict[str, Any] = {}
     for _, parcel in sorted(measured, key=lambda each: each[0]):
-        merge(total, pickle.loads(receive(parcel)))
+        merge(total, pickle.loads(opened(parcel)))
     return total
 
 
@@ -247,10 +247,9 @@ def place(job: Job, part: Bucket, census: Census, plan: tuple[parts.Shape, dict[
 def regroup(job: Job, batch: tuple[Ticket, Iterable[Parcel]], census: Census) -> Keyed:
     """One batch's records, by shard."""
     ticket, parcels = batch
-    places = receive_rows(parcels, parts.PLACE)
-    places = places.take(np.argsort(places["shard"].astype(np.int64) << 32 | places["row"]))
-    refs, cargo = load_refs(census, ticket).table, ticket.cargo()
-    if places["shard"][0] != places["shard"][-1]:
-        refs, cargo = refs.take(places["row"]), None if cargo is None else cargo.take(places["row"])
-    pieces = writer.cut(tfrecord.framed(_encode(job, census, refs, cargo)), refs["name"], places)
-    return list(zip(pieces, job.send(list(pieces.values())), strict=True))
+    refs, (cargo, mapped) = load_refs(census, ticket).table, ticket.mapped_cargo()
+    records = tfrecord.framed(_encode(job, census, refs, cargo))
+    if job.local and mapped:
+        records = records.left_in(ticket.path + CARGO, mapped)
+    found = pieces.cut(records, refs["name"], receive_rows(parcels, parts.PLACE))
+    return list(zip(found, job.send(list(found.values())), strict=True))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -10,14 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns, example_parse, storage
+from evenshard.core import columns, example_parse
 from evenshard.core.census import Census
-from evenshard.core.errors import DataError
-from evenshard.core.hashing import content_hash
 from evenshard.core.inspection import Ticket
 from evenshard.core.job import Job
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature
-from evenshard.core.rope import Rope, Stored
 from evenshard.core.steps import load_refs
 from evenshard.core.tables import row_source
 from evenshard.core.tables.numbers import mask
@@ -74,23 +70,10 @@ def load(job: Job, census: Census, ticket: Ticket, names: Collection[str]) -> di
     if isinstance(job.source, row_source.RowSource):
         table = row_source.completed(refs, cargo, census.layout)
         return {f.name: columns.whole(row_source.as_stored(table[f.name], f)) for f in features}
-    pieces = job.source.encode(refs, cargo, census.layout).segments()
-    payloads = Rope.concat(Rope.of(_fetched(p) if isinstance(p, Stored) else p) for p in pieces).joined()
+    payloads = job.source.encode(refs, cargo, census.layout).joined()
     features = [Feature(f.name, "bytes", "bytes") if f.storage == "raw" else f for f in features]
     parsed = example_parse.parse(payloads, features, lambda row: refs["name"][row].as_py())
     return {name: columns.whole(parsed[name]) for name in parsed.column_names}
-
-
-def _fetched(stored: Stored) -> pa.Array:
-    rows = np.flatnonzero(stored.size)
-    paths = list(map(os.fsdecode, stored.path.take(rows).to_pylist()))
-    found: list[Any] = [b""] * len(stored.size)
-    contents = storage.read_ranges(paths, stored.offset[rows].tolist(), stored.size[rows].tolist())
-    for row, path, data in zip(rows.tolist(), paths, contents, strict=True):
-        if isinstance(data, OSError) or content_hash(data) != stored.hash[row]:
-            raise DataError(f"{path} changed during the build: run it again")
-        found[row] = data
-    return pa.array(found, pa.large_binary())
 
 
 def tensor_values(column: pa.Array, given: Input) -> pa.Array:
