@@ -114,6 +114,8 @@ def _members(file: File, work: str) -> Iterator[File]:
                     if info.compress_type == zipfile.ZIP_STORED:
                         while source.read(1 << 20):  # to the end, where its checksum is checked
                             pass
+                        if source.tell() != info.file_size:
+                            raise EOFError(f"{info.filename} is shorter than the directory says")
                         lengths = struct.unpack("<HH", file.read(info.header_offset + 26, 4))
                         yield dataclasses.replace(
                             member, offset=file.offset + info.header_offset + 30 + sum(lengths)
@@ -122,7 +124,7 @@ def _members(file: File, work: str) -> Iterator[File]:
                     path = storage.join(work, "inflated", member.stamp())
                     with storage.create(path) as target:
                         shutil.copyfileobj(source, target, 1 << 20)
-                yield dataclasses.replace(member, path=path)
+                    yield dataclasses.replace(member, path=path, size=source.tell())
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError, OSError) as error:
         if getattr(error, "errno", None):
             raise

@@ -147,12 +147,14 @@ class _Arranger:
         samples = pa.concat_tables(found).combine_chunks()
         samples = samples.append_column(_OWN, samples["classes"])
         if options.list:
-            samples, labelled = labels.follow_lists(samples, options.list, not self.build.shuffle, self.notes)
+            samples, labelled = labels.follow_lists(
+                samples, options.list, not self.build.shuffle, self.notes, self.work
+            )
             if labelled:
                 self.by_folder, self.setting = False, dataclasses.replace(self.setting, integer_labels=True)
         if options.labels:
             joined = labels.join_labels(
-                samples, options.labels, options.label, bool(self.build.split), self.notes
+                samples, options.labels, options.label, bool(self.build.split), self.notes, self.work
             )
             samples = joined.samples
             self.setting = dataclasses.replace(

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns, files, storage
+from evenshard.core import columns, files
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
 from evenshard.core.images.label_cells import are_quantities, classes_of, label_columns
@@ -37,7 +37,7 @@ class _File:
     data: bytes
 
 
-def _read(inputs: tuple[Input, ...]) -> Iterator[_File]:
+def _read(inputs: tuple[Input, ...], work: str) -> Iterator[_File]:
     for given in inputs:
         found = [
             info for name, info in files.find(given) if info.path == given.path or not files.is_clutter(name)
@@ -45,7 +45,7 @@ def _read(inputs: tuple[Input, ...]) -> Iterator[_File]:
         if not found:
             raise DataError(f"{given.path} holds no file: name the list or label file itself")
         for info in found:
-            yield _File(info.path, given.split, storage.read(info.path))
+            yield _File(info.path, given.split, files.inflated(files.loose(info.path, info), work).read())
 
 
 def _rows(file: _File, names: columns.Column, samples: pa.Table) -> np.ndarray:
@@ -100,11 +100,11 @@ def replaced(table: pa.Table, name: str, column: columns.Column) -> pa.Table:
 
 
 def follow_lists(
-    samples: pa.Table, inputs: tuple[Input, ...], keep_order: bool, notes: Notes
+    samples: pa.Table, inputs: tuple[Input, ...], keep_order: bool, notes: Notes, work: str
 ) -> tuple[pa.Table, bool]:
     """The listed samples alone, and whether the lists gave them classes."""
     claims, labels = [], list[str]()
-    for file in _read(inputs):
+    for file in _read(inputs, work):
         listed = read_name_list(file.data, file.where, functools.partial(_rows, file, samples=samples))
         _note_unmatched(file, pa.array(listed.names), listed.lines, listed.rows, notes)
         claims.append((file.where, listed.rows[listed.rows >= 0], file.split))
@@ -126,12 +126,12 @@ def follow_lists(
 
 
 def join_labels(
-    samples: pa.Table, inputs: tuple[Input, ...], label: str | None, divided: bool, notes: Notes
+    samples: pa.Table, inputs: tuple[Input, ...], label: str | None, divided: bool, notes: Notes, work: str
 ) -> Labelled:
     from evenshard.core.tables.sheet import read_sheet, typed_column
 
     tables, claims = [], []
-    for file in _read(inputs):
+    for file in _read(inputs, work):
         sheet = read_sheet(file.data, file.where)
         notes.rejects += sheet.rejects
         table = sheet.table.select([name for name in sheet.table.column_names if name])
@@ -178,7 +178,7 @@ def join_labels(
             raise DataError(
                 f'{inputs[0].path}: the column "{name}" would hide a key of the record: rename it'
             )
-        values, feature = typed_column(name, column)
+        values, feature = typed_column(name, column, sheet.separator)
         samples = samples.append_column(COLUMN + name, values.take(pa.array(first, mask=first < 0)))
         features.append(feature)
     return Labelled(samples, tuple(features), target)

@@ -173,7 +173,7 @@ def _check_utf8(text: bytes, where: str, line: int) -> None:
     except UnicodeDecodeError as error:
         raise DataError(
             f"{where} line {line + count_lines(text[: error.start])}: byte 0x{text[error.start]:02x} is not "
-            "UTF-8: save the file as UTF-8 CSV, or give a table's encoding with --charset (cp1252, utf-16...)"
+            "UTF-8: save the file as UTF-8 CSV, or give its encoding with --charset (cp1252, utf-16...)"
         ) from None
 
 

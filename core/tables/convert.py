@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
-from evenshard.core.tables.numbers import FRACTION, TEXT, is_missing
+from evenshard.core.tables.numbers import FRACTION, POINT, TEXT, is_missing
 from evenshard.core.tables.row_source import class_names, nulls
 from evenshard.core.tables.schema import Schema
 from evenshard.core.tables.text_rows import TextRows
@@ -20,6 +20,11 @@ class Converter:
         names = [name for name in schema.stored if self._may_be_numbers(name)]
         known = np.array([schema.seen[name] for name in names], np.int64)
         self._found = rows.numbers(names, known) if names else None
+        self.mark: str | None = None  # the decimal mark of these rows, where the start of their file had none
+        if self._found and isinstance(rows, TextRows) and not rows.decimal:
+            if rows.doubts_decimal_mark(known, self._found.seen) and rows.find_decimal_mark(names):
+                self._found = rows.numbers(names, known)
+            self.mark = rows.decimal or ("." if (self._found.seen & POINT).any() else None)
         self._positions = {name: i for i, name in enumerate(names)}
         self.seen = schema.seen | dict(
             zip(names, self._found.seen.tolist() if self._found else (), strict=True)

@@ -24,6 +24,7 @@ NO_LABEL = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "?", "null", "NULL", "#
 MISSING = (*NO_LABEL, "None", "none", "na", "Null", "-", ".")
 # Exactly what Arrow's cast takes.
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan(\(\w*\))?)$"
+_MONTH = r"^0[1-9]\.(19|20)\d\d$"
 _GROUPING = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
 
 
@@ -93,7 +94,11 @@ def parse(texts: pa.Array, known: np.ndarray, decimal: str | None = None) -> Num
         seen[words.any(axis=0)] |= TEXT
     # Digits that would not survive as a number: a leading zero, or more than a float can hold.
     codes = np.concatenate([_zero_led(texts), np.flatnonzero(np.isinf(values))])
-    seen[codes[mask(pc.ascii_is_decimal(texts.take(codes)))] % len(known)] |= TEXT
+    if len(codes):
+        column, found = codes % len(known), texts.take(codes)
+        seen[column[mask(pc.ascii_is_decimal(found))]] |= TEXT
+        # 01.2020 is a month, unless it stands among other numbers that are padded with zeros.
+        seen[np.setdiff1d(column, column[~mask(pc.match_substring_regex(found, _MONTH))])] |= TEXT
 
     exact = None
     for_integers = np.flatnonzero(seen & POINT == 0)

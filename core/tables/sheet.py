@@ -12,8 +12,9 @@ from evenshard.core.errors import DataError
 from evenshard.core.layout import Feature
 from evenshard.core.model import Reject
 from evenshard.core.tables import numbers
-from evenshard.core.tables.dialect import sniff
+from evenshard.core.tables.dialect import decimal_mark, sniff
 from evenshard.core.tables.text_rows import TextRows
+from evenshard.core.text import as_text
 
 MAX_BYTES = 1 << 30
 _HEAD = 1 << 18
@@ -27,6 +28,7 @@ class Sheet:
     table: pa.Table  # every column as text, with no nulls; c0, c1... where there is no header
     lines: np.ndarray  # each row's line in the file, from 1
     has_header: bool
+    separator: str
     rejects: list[Reject]  # rows with the wrong number of fields
 
 
@@ -34,6 +36,7 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     """`where` names the file in messages. A first row that might be either is data."""
     if len(data) > MAX_BYTES:
         raise DataError(f"{where} is over 1 GB, the limit for a file that is read whole: divide it")
+    as_text(data, where)
     dialect = sniff(
         data[:_HEAD],
         len(data) <= _HEAD,
@@ -47,15 +50,28 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     rows = TextRows(data[dialect.start :], dialect, where, dialect.line)
     rejects = [Reject(place, f"{place}: {why}") for place, why in rows.misfits]
     return Sheet(
-        pa.table({name: rows.column(name) for name in dialect.names}), rows.lines, dialect.header, rejects
+        pa.table({name: rows.column(name) for name in dialect.names}),
+        rows.lines,
+        dialect.header,
+        dialect.syntax.separator,
+        rejects,
     )
 
 
-def typed_column(name: str, texts: columns.Column) -> tuple[pa.Array, Feature]:
+def typed_column(name: str, texts: columns.Column, separator: str = ",") -> tuple[pa.Array, Feature]:
     """A column of text as a table would store it: int64, float32, float64 or text, null where missing."""
     texts = columns.whole(texts.cast(pa.string())).fill_null("")
-    found = numbers.parse(texts, np.zeros(1, np.int64))
+    # Beside semicolons, 3,5 is a number. A column that can be read in two ways stays as it was written.
+    try:
+        decimal = decimal_mark(texts, [name], separator, name)
+    except DataError:
+        return _as_texts(name, texts)
+    found = numbers.parse(texts, np.zeros(1, np.int64), decimal)
     feature = numbers.feature_of(name, numbers.dtype_of(found.seen[0]))
     if feature.dtype == "string":
-        return pc.if_else(pc.equal(texts, ""), None, texts), feature
+        return _as_texts(name, texts)
     return found.column(0, feature.dtype == "int64").cast(feature.dtype), feature
+
+
+def _as_texts(name: str, texts: pa.Array) -> tuple[pa.Array, Feature]:
+    return pc.if_else(pc.equal(texts, ""), None, texts), numbers.feature_of(name, "string")

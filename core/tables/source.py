@@ -159,6 +159,8 @@ class TableSource(RowSource):
         cargo = converter.cargo(layout)
         votes = {work.schema.decode(): 1}
         votes |= {f"{seen} {name}": 1 for name, seen in converter.seen.items() if seen != schema.seen[name]}
+        if converter.mark:
+            votes[f"{converter.mark} {work.where}"] = 1
 
         notes = Notes([Reject(place, f"{place}: {why}", work.split) for place, why in rows.misfits])
         notes.skipped.update({kind: count for kind, count in rows.skipped.items() if count})
@@ -186,7 +188,12 @@ class TableSource(RowSource):
         schema = msgspec.json.decode(next(key for key in votes if key.startswith("{")), type=Schema)
         seen = dict(schema.seen)
         for key in votes:
-            if not key.startswith("{"):
-                flags, _, name = key.partition(" ")
-                seen[name] |= int(flags)
+            vote, _, name = key.partition(" ")
+            if vote.isdecimal():
+                seen[name] |= int(vote)
+            elif vote == "," and f". {name}" in votes:
+                raise DataError(
+                    f"{name} has numbers with a decimal point, and others with a decimal comma: pass "
+                    "--decimal , or --decimal . to say which is meant, or give such a column --types NAME=text"
+                )
         return schema.layout(seen)

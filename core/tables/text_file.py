@@ -10,7 +10,7 @@ from evenshard.core import storage
 from evenshard.core.errors import DataError
 from evenshard.core.files import File
 from evenshard.core.tables import cells, selection
-from evenshard.core.tables.dialect import Dialect, decimal_mark, sniff
+from evenshard.core.tables.dialect import Dialect, sniff
 from evenshard.core.tables.options import Table
 from evenshard.core.tables.schema import declared_types
 from evenshard.core.tables.text_rows import TextRows
@@ -43,12 +43,10 @@ def scan_text(file: File, options: Table, work: str) -> tuple[Dialect, dict[str,
     text = head[dialect.start :]
     text = text if len(head) == file.size else text[: cells.whole_records(text, dialect.syntax)]
     rows = TextRows(text, dialect, file.name, dialect.line)
-    decimal = options.decimal
-    if decimal is None and (names := _inferred(options, dialect.names)):
-        decimal = decimal_mark(rows.texts(names), names, dialect.syntax.separator, file.name)
-    if decimal:
-        dialect = dataclasses.replace(dialect, decimal=decimal)
-        rows = TextRows(text, dialect, file.name, dialect.line)
+    rows.decimal = options.decimal
+    if not rows.decimal and (names := _inferred(options, dialect.names)):
+        rows.find_decimal_mark(names)
+    dialect = dataclasses.replace(dialect, decimal=rows.decimal)
     width = len(dialect.names)
     seen = rows.numbers(list(dialect.names), np.zeros(width, np.int64)).seen.tolist()
     # Each column costs some fixed time in each block, so a wide table gets larger ones.

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core.tables import cells, numbers
-from evenshard.core.tables.dialect import Dialect
+from evenshard.core.tables.dialect import Dialect, decimal_mark
 from evenshard.core.tables.numbers import Numbers
 
 
@@ -13,7 +13,7 @@ class TextRows:
     def __init__(self, text: bytes, dialect: Dialect, where: str, line: int) -> None:
         width = len(dialect.names)
         self._cells = found = cells.split(text, dialect.syntax, where, line, width + dialect.spare)
-        self._where, self._decimal = where, dialect.decimal
+        self._where, self._separator, self.decimal = where, dialect.syntax.separator, dialect.decimal
         self._positions = {name: position for position, name in enumerate(dialect.names)}
         fits = found.counts == width
         for extra in range(1, dialect.spare + 1):
@@ -51,8 +51,18 @@ class TextRows:
     def column(self, name: str) -> pa.Array:
         return self.texts([name])
 
+    def find_decimal_mark(self, names: list[str]) -> bool:
+        """Whether these columns show one, by which they are read from now on."""
+        self.decimal = decimal_mark(self.texts(names), names, self._separator, self._where)
+        return self.decimal is not None
+
+    def doubts_decimal_mark(self, before: np.ndarray, now: np.ndarray) -> bool:
+        """Whether columns that the file began with plain numbers may now hold a mark that it did not show."""
+        first_point = self._separator == ";" and not (before & numbers.POINT).any()
+        return bool((now & ~before & (numbers.TEXT | numbers.POINT * first_point)).any())
+
     def numbers(self, names: list[str], known: np.ndarray) -> Numbers:
-        return self._all_numbers(names, known) or numbers.parse(self.texts(names), known, self._decimal)
+        return self._all_numbers(names, known) or numbers.parse(self.texts(names), known, self.decimal)
 
     def _all_numbers(self, names: list[str], known: np.ndarray) -> Numbers | None:
         """A shorter way to the same result, for a block that is mostly floats and holds nothing else."""
@@ -60,7 +70,7 @@ class TextRows:
         whole = names == list(self._positions) and len(self._firsts) * len(names) * 2 == len(
             self._cells.spans
         )
-        if not whole or self._decimal or len(others) > len(names) / 4 or (known & numbers.GAP).any():
+        if not whole or self.decimal or len(others) > len(names) / 4 or (known & numbers.GAP).any():
             return None
         values = self._cells.floats()
         if values is None or not np.isfinite(values).all():
