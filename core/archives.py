@@ -114,8 +114,8 @@ def list_files(path: str, work: str, notes: Notes) -> pa.Table:
         if info.path == path or not files.is_clutter(name)
     ]
     notes.rejects += [Reject(name, f"cannot be read: {info.problem}") for name, info in found if info.problem]
-    plain = [files.loose(name, info) for name, info in found if not info.problem]
-    if len(plain) == 1 and is_archive(plain[0]):
-        entries = members(plain[0], work, Notes())
+    plain = [(name, info) for name, info in found if not info.problem]
+    if len(plain) == 1 and is_archive(file := files.loose(*plain[0])):
+        entries = members(file, work, Notes())
         return entries.filter(~files.which_clutter(entries["name"]))
     return files.entries_of(plain)

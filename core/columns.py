@@ -37,6 +37,13 @@ def unbinary(column: Column) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def cut(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
+    """A copy of ranges of `data`, which ascend and do not overlap, as a binary array."""
+    bounds = np.zeros(2 * len(starts) + 1, np.int64)
+    bounds[1::2], bounds[2::2] = starts, stops
+    return binary(data, bounds).take(np.arange(1, len(bounds), 2))
+
+
 def lists(values: pa.Array | np.ndarray, lengths: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), values)
 

@@ -54,6 +54,11 @@ def bytes_list_feature(key: str, values: list[Rope]) -> Rope:
     return _entry(key, BYTES, Rope.concat(v.prefixed(_first_field) for v in values), None, delimited=True)
 
 
+def float_entry(key: str) -> bytes:
+    """The entry of one float, 0, which is its last four bytes."""
+    return _entry_head(key, FLOAT, False, False, 4) + bytes(4)
+
+
 def _entry(
     key: str,
     kind: bytes,

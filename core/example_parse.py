@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns, example, record_scan
+from evenshard.core import columns, example
 from evenshard.core.errors import DataError
 from evenshard.core.example_parse_proto import features_of, infer_features
 from evenshard.core.layout import Feature
@@ -50,7 +50,7 @@ class Spans:
         return Spans(self.data, self.starts[rows], self.stops[rows])
 
     def arrow(self) -> pa.Array:
-        return record_scan.cut(self.data, self.starts, self.stops)
+        return columns.cut(self.data, self.starts, self.stops)
 
     def tolist(self) -> list[bytes]:
         view = self.data.data

@@ -8,7 +8,7 @@ import os
 import re
 import struct
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -70,10 +70,9 @@ class File:
 
 def text_name(name: str | bytes) -> str:
     """One spelling for a file's name: valid Unicode, with accents composed."""
-    raw = os.fsencode(name)
-    return (
-        raw.decode() if raw.isascii() else unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
-    )
+    if name.isascii():
+        return name if isinstance(name, str) else name.decode()
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def is_clutter(name: str) -> bool:
@@ -106,9 +105,18 @@ def loose(name: str, info: storage.Info) -> File:
     return File(name, info.path, 0, info.size, info.changed)
 
 
-def entries_of(files: Iterable[File]) -> pa.Table:
-    rows = [(f.name, os.fsencode(f.path), f.offset, f.size, PLAIN, 0, f.changed) for f in files]
-    return pa.table(list(zip(*rows, strict=True)), schema=ENTRIES) if rows else ENTRIES.empty_table()
+def entries_of(found: Sequence[tuple[str, storage.Info]]) -> pa.Table:
+    """For loose files, as `find` gives them."""
+    names, infos, zeros = (
+        [name for name, _ in found],
+        [info for _, info in found],
+        np.zeros(len(found), np.int64),
+    )
+    paths = [info.path if info.path.isascii() else os.fsencode(info.path) for info in infos]
+    sizes, changes = [info.size for info in infos], [info.changed for info in infos]
+    return pa.table(
+        [names, paths, zeros, sizes, np.full(len(found), PLAIN, np.int8), zeros, changes], schema=ENTRIES
+    )
 
 
 def is_compressed(start: bytes) -> bool:

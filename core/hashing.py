@@ -1,10 +1,14 @@
 """Hashes that are the same on every machine and in every run."""
 
+import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
+
+from evenshard.core import columns
 
 content_hash = xxhash.xxh3_64_intdigest
 
@@ -14,8 +18,15 @@ def digest(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def hash_bytes(values: Iterable[bytes]) -> np.ndarray:
+def hash_bytes(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(map(content_hash, values), np.uint64)
+
+
+def hash_values(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """As `hash_texts`, with no copy of each: for large values, with no nulls."""
+    data, offsets = columns.unbinary(values)
+    view, ends = memoryview(data.data), offsets.tolist()
+    return hash_bytes(view[start:stop] for start, stop in itertools.pairwise(ends))
 
 
 def hash_texts(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:

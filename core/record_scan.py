@@ -29,31 +29,22 @@ def is_tfrecord(start: bytes) -> bool:
 
 def scan(file: files.File) -> np.ndarray:
     """Where each record starts within the file, and where the last ends. `np.diff` gives framed sizes."""
-    with storage.reader(file.path) as read_at:
-        return _scan(lambda size, at: read_at(size, file.offset + at), file.size, file.name)
-
-
-def scan_buffer(data: bytes | memoryview | pa.Buffer | np.ndarray, name: str) -> np.ndarray:
-    view = memoryview(pa.py_buffer(data))
-    return _scan(lambda size, at: bytes(view[at : at + size]), len(view), name)
-
-
-def _scan(read_at: storage.ReadAt, total: int, name: str) -> np.ndarray:
     offsets, at, size = array.array("q", [0]), 0, 0
-    while at < total:
-        start = at
-        block = read_at(min(HEAD if size > _LARGE else _BLOCK, total - at), at)
-        if len(block) < HEAD:
-            raise DataError(
-                f"{name} is cut short in record {len(offsets) - 1}, at byte {at:,}: copy it again"
-            )
-        last = start + len(block) - HEAD
-        while at <= last:
-            size = _framed_size(block[at - start : at - start + HEAD])
-            if not size or at + size > total:
-                raise _fault(name, len(offsets) - 1, at, size, total)
-            at += size
-            offsets.append(at)
+    with storage.reader(file.path) as read_at:
+        while at < file.size:
+            start = at
+            block = read_at(min(HEAD if size > _LARGE else _BLOCK, file.size - at), file.offset + at)
+            if len(block) < HEAD:
+                raise DataError(
+                    f"{file.name} is cut short in record {len(offsets) - 1}, at byte {at:,}: copy it again"
+                )
+            last = start + len(block) - HEAD
+            while at <= last:
+                size = _framed_size(block[at - start : at - start + HEAD])
+                if not size or at + size > file.size:
+                    raise _fault(file.name, len(offsets) - 1, at, size, file.size)
+                at += size
+                offsets.append(at)
     return np.frombuffer(offsets, np.int64)
 
 
@@ -96,11 +87,4 @@ def check(data: np.ndarray, offsets: np.ndarray, place: Place) -> None:
 def payloads(data: np.ndarray, offsets: np.ndarray, place: Place) -> pa.Array:
     """The payloads of framed records, checked, as a binary array."""
     check(data, offsets, place)
-    return cut(data, offsets[:-1] + HEAD, offsets[1:] - 4)
-
-
-def cut(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
-    """A copy of ranges of `data`, which ascend and do not overlap, as a binary array."""
-    bounds = np.zeros(2 * len(starts) + 1, np.int64)
-    bounds[1::2], bounds[2::2] = starts, stops
-    return columns.binary(data, bounds).take(np.arange(1, len(bounds), 2))
+    return columns.cut(data, offsets[:-1] + HEAD, offsets[1:] - 4)

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from evenshard.core import columns, storage
 from evenshard.core.errors import DataError
-from evenshard.core.hashing import content_hash
+from evenshard.core.hashing import content_hash, hash_values
 
-_FETCHED_SINGLY = 2048  # bytes; past this, a read for each value costs less than carrying it
+FETCHED_SINGLY = 2048  # bytes; past this, a read for each value costs less than carrying it
+# A Stored, as a column of a table.
+STORED = pa.struct({"path": pa.large_binary(), "offset": pa.int64(), "size": pa.int64(), "hash": pa.uint64()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +27,20 @@ class Stored:
     offset: np.ndarray
     size: np.ndarray
     hash: np.ndarray  # `content_hash` of the bytes, checked when they are fetched; 0 in files of our own
+
+    @staticmethod
+    def within(path: str, offset: np.ndarray, size: np.ndarray, hash: np.ndarray) -> "Stored":
+        return Stored(
+            pa.repeat(pa.scalar(os.fsencode(path), pa.large_binary()), len(size)), offset, size, hash
+        )
+
+    @staticmethod
+    def of(column: columns.Column) -> "Stored":
+        path, *numbers = columns.whole(column).flatten()
+        return Stored(path, *(each.to_numpy() for each in numbers))
+
+    def column(self) -> pa.Array:
+        return pa.StructArray.from_arrays([self.path, self.offset, self.size, self.hash], type=STORED)
 
     def take(self, rows: np.ndarray) -> "Stored":
         return Stored(self.path.take(rows), self.offset[rows], self.size[rows], self.hash[rows])
@@ -40,15 +56,30 @@ class Stored:
         for row, path, data, expected in zip(
             rows.tolist(), paths, contents, self.hash[rows].tolist(), strict=True
         ):
-            if isinstance(data, OSError):
-                raise DataError(f"{path} could be read before, but not now ({data}): run the build again")
-            if expected and content_hash(data) != expected:
-                raise DataError(f"{path} changed during the build: run it again")
+            if isinstance(data, OSError) or (expected and content_hash(data) != expected):
+                raise _changed(path, data)
             found[row] = data
         return found
 
+    def fetch_run(self) -> pa.Array:
+        """With one read, for values that lie near each other in one file, in order."""
+        path, starts = os.fsdecode(self.path[0].as_py()), self.offset - self.offset[0]
+        (data,) = storage.read_ranges([path], [int(self.offset[0])], [int(starts[-1] + self.size[-1])])
+        if isinstance(data, bytes):
+            found = columns.cut(np.frombuffer(data, np.uint8), starts, starts + self.size)
+            if np.array_equal(hash_values(found), self.hash):
+                return found
+        raise _changed(path, data)
 
-Piece: TypeAlias = bytes | pa.Array | Stored
+
+def _changed(path: str, data: bytes | OSError) -> DataError:
+    if isinstance(data, OSError):
+        return DataError(f"{path} could be read before, but not now ({data}): run the build again")
+    return DataError(f"{path} changed during the build: run it again")
+
+
+# A function gives its array only when the bytes are needed, and not for their lengths.
+Piece: TypeAlias = bytes | pa.Array | Stored | Callable[[], pa.Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,14 +121,15 @@ class Rope:
         """With references in place of the large values that lie in this memory-mapped file."""
 
         def left(piece: Piece) -> Piece:
-            if isinstance(piece, bytes | Stored) or piece.nbytes < _FETCHED_SINGLY * len(piece):
+            if not isinstance(piece, pa.Array) or piece.nbytes < FETCHED_SINGLY * len(piece):
                 return piece
             data, offsets = columns.unbinary(piece)
             start = data.ctypes.data - mapped.address
             if not 0 <= start <= mapped.size - len(data):
                 return piece
-            paths = pa.repeat(pa.scalar(os.fsencode(path), pa.large_binary()), len(piece))
-            return Stored(paths, start + offsets[:-1], np.diff(offsets), np.zeros(len(piece), np.uint64))
+            return Stored.within(
+                path, start + offsets[:-1], np.diff(offsets), np.zeros(len(piece), np.uint64)
+            )
 
         return Rope(tuple(map(left, self.pieces)), self.lengths)
 
@@ -117,6 +149,7 @@ class Rope:
 
 def join(pieces: list[Any], rows: int) -> pa.Array:
     """Row by row, of pieces that are not Stored."""
+    pieces = [piece() if callable(piece) else piece for piece in pieces]
     values = [pa.scalar(p, pa.large_binary()) if isinstance(p, bytes) else p for p in pieces]
     if len(values) == 1:
         return pa.repeat(values[0], rows) if isinstance(pieces[0], bytes) else pieces[0]

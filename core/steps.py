@@ -20,7 +20,7 @@ from evenshard.core.rope import Rope
 from evenshard.core.split_names import TRAIN
 from evenshard.core.tally import merge
 
-SAMPLE_RECORDS = 20_000
+_SAMPLE_RECORDS, _SAMPLE_CELLS = 20_000, 10_000_000  # a wide table has fewer records in its sample
 _RUN = 256
 Measured = tuple[int, Parcel]  # a number to sort by, and statistics
 Keyed = list[tuple[int, Parcel]]
@@ -153,13 +153,15 @@ def measure(job: Job, batch: Assigned, census: Census) -> tuple[int, Measured]:
     """Statistics by split, keyed by the batch's run."""
     refs, cargo = load_refs(census, batch.ticket), batch.ticket.cargo()
     luck, found = mix(refs.identity, -1) / 2.0**64, {}
+    width = sum(len(feature.columns) or 1 for feature in census.layout.features)
+    sample = min(_SAMPLE_RECORDS, _SAMPLE_CELLS / max(1, width))
     for number, rows in parts.grouped(np.arange(len(batch.splits)), batch.splits):
         split, expected = list(census.splits.items())[number]
         all_rows = len(rows) == len(batch.splits)
         table = refs.table if all_rows else refs.table.take(rows)
         load = cargo if all_rows or cargo is None else cargo.take(rows)
         found[split] = {
-            "source": job.source.measure(table, load, census.layout, luck[rows] < SAMPLE_RECORDS / expected),
+            "source": job.source.measure(table, load, census.layout, luck[rows] < sample / expected),
             "classes": class_counts(table["classes"]) if "classes" in table.column_names else {},
             "labelled": int(np.count_nonzero(refs.stratum[rows])),
         }

@@ -1,11 +1,11 @@
 """Files, local or in an object store, behind one set of functions. Failures are OSError."""
 
 import contextlib
-import dataclasses
 import io
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 ReadAt = Callable[[int, int], bytes]  # (size, offset), as os.pread; short only at the end of the file
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Info:
+class Info(NamedTuple):
     path: str
     size: int
     changed: int  # differs once the file has been written again
@@ -86,15 +85,15 @@ def reader(path: str) -> contextlib.AbstractContextManager[ReadAt]:
 
 def read_ranges(paths: Sequence[str], offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes | OSError]:
     """Fetches each range, or says why not. Remote ones are fetched side by side, near neighbours as one."""
-    found: list[Any] = [None] * len(paths)
-    remote = [i for i, path in enumerate(paths) if is_remote(path)]
-    local = range(len(paths)) if not remote else sorted(set(range(len(paths))).difference(remote))
-    for rows in filter(None, (local, remote)):
-        ranges = [(paths[i], offsets[i], sizes[i]) for i in rows]
-        for i, data in zip(rows, _store(ranges[0][0]).fetch(ranges), strict=True):
-            short = isinstance(data, bytes) and len(data) != sizes[i]
-            found[i] = OSError(f"{paths[i]} is shorter than it was") if short else data
-    return found
+    ranges = list(zip(paths, offsets, sizes, strict=True))
+    found: list[Any] = []
+    for _, run in itertools.groupby(ranges, lambda each: is_remote(each[0])):
+        alike = list(run)
+        found += _store(alike[0][0]).fetch(alike)
+    return [
+        data if isinstance(data, OSError) or len(data) == size else OSError(f"{path} is shorter than it was")
+        for data, path, size in zip(found, paths, sizes, strict=True)
+    ]
 
 
 def create(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:

@@ -1,6 +1,7 @@
 """The Example parser and the record scanner, against TensorFlow's own writers."""
 
 import contextlib
+import tempfile
 
 import numpy as np
 import pyarrow as pa
@@ -140,7 +141,8 @@ def written(path, payloads):
 
 
 def read_all(data):
-    offsets = record_scan.scan_buffer(data, "a")
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        offsets = record_scan.scan(files.File("a", file.name, 0, file.write(data), 0))
     return record_scan.payloads(np.frombuffer(data, np.uint8), offsets, record_scan.numbered("a")).to_pylist()
 
 

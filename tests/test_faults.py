@@ -13,7 +13,7 @@ import pytest
 from pictures import command, encoded, jpeg, shard_bytes, tree
 
 import evenshard
-from evenshard.core import record_scan
+from evenshard.core import files, record_scan
 from evenshard.core.manifest import read_manifest
 
 # Runs the command line with workers in this process, and dies at the Nth change to the disk.
@@ -72,7 +72,7 @@ def everything(folder):
 def assert_whole(folder, unbroken):
     for name, data in shard_bytes(folder).items():
         assert any(data == (each / name).read_bytes() for each in unbroken)
-        record_scan.scan_buffer(data, name)
+        record_scan.scan(files.File(name, str(folder / name), 0, len(data), 0))
     if (folder / "manifest.json").exists():
         assert evenshard.verify(folder).splits in [read_manifest(str(each)).splits for each in unbroken]
 

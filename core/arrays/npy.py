@@ -17,6 +17,8 @@ from evenshard.core import files, storage
 from evenshard.core.declare import Input
 from evenshard.core.errors import DataError
 from evenshard.core.files import File
+from evenshard.core.hashing import hash_bytes
+from evenshard.core.rope import FETCHED_SINGLY, Stored
 from evenshard.core.tables.row_options import Held
 
 MAGIC = b"\x93NUMPY"
@@ -46,6 +48,15 @@ class Array:
         data = self.file.read(start * self.row_bytes, (stop - start) * self.row_bytes)
         values = np.ndarray((stop - start, *self.shape[1:]), self.dtype, data)
         return np.ascontiguousarray(values[self.field] if self.field else values, self.item[0])
+
+    def left_in_file(self, start: int, values: np.ndarray) -> Stored | None:
+        """References to the rows from `start`, if the file has them as `values` does and they are worth a read each."""
+        as_they_are = not self.field and self.dtype == values.dtype and not storage.is_remote(self.file.path)
+        if not as_they_are or self.row_bytes < FETCHED_SINGLY:
+            return None
+        offsets = self.file.offset + np.arange(start, start + len(values)) * self.row_bytes
+        hashes = hash_bytes(values.reshape(len(values), -1).view(np.uint8))
+        return Stored.within(self.file.path, offsets, np.full(len(values), self.row_bytes), hashes)
 
     def in_row_order(self, work: str) -> "Array":
         """A Fortran array scatters each row over the whole file, so it is turned once, under `work`."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from evenshard.core import files
 from evenshard.core.arrays import features
@@ -218,15 +219,20 @@ class ArraySource(RowSource):
             unlabelled = classes.is_null().to_numpy(zero_copy_only=False)
         elif labels is not None:
             unlabelled = np.isnan(labels).reshape(len(labels), -1).all(axis=1)
+
+        def column(feature: Feature) -> pa.Array:
+            if feature.name not in values:
+                return nulls(feature, stop - start)
+            own = values[feature.name]
+            stored = feature.storage == "raw" and part.arrays[feature.name].left_in_file(start, own)
+            return stored.column() if stored else features.column(own, feature)
+
         rows = Rows(
             part.name,
             part.split,
             np.arange(stop - start),
             lambda row: f"{part.name} row {start + row}".lstrip(),
-            {
-                f.name: features.column(values[f.name], f) if f.name in values else nulls(f, stop - start)
-                for f in schema.features
-            },
+            {feature.name: column(feature) for feature in schema.features},
             classes,
             features.texts(values[schema.name]) if schema.name else None,
             features.texts(values[schema.group]) if schema.group else None,

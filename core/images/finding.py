@@ -22,12 +22,13 @@ from evenshard.core.images.matching import IMAGE_SUFFIXES
 from evenshard.core.model import Notes, Reject
 from evenshard.core.text import as_text
 
-_CHUNK = 200_000  # loose files to a piece
+_CHUNK = 50_000  # loose files to a piece
 _IMAGE = re.compile(rf"(?i)\.({IMAGE_SUFFIXES})$")
 # Files of any other name are told by their first bytes.
 _NO_IMAGE = (
     r"(?i)\.(txt|xml|jsonl?|[ct]sv|cls|md|ya?ml|py|ipynb|html?|np[yz]|mat|mp[34]|wav|pdf|tfrecord|idx|arrow)$"
 )
+_ENDINGS = r"\.[^/]*$"
 _SNIFFED_WHOLE = 64 << 20
 
 
@@ -93,45 +94,64 @@ def find(inputs: tuple[Input, ...], work: str) -> Iterator[Piece]:
 def _find(
     inputs: list[Input], origin: Origin, alone: bool, taken: set[str] | None, work: str
 ) -> Iterator[Piece]:
-    notes, chunk, packed, image_bytes = Notes(), list[File](), [], 0
+    notes, packed, image_bytes = Notes(), list[File](), 0
     named = {given.path for given in inputs}
-    for name, info in itertools.chain.from_iterable(map(files.find, inputs)):
-        if taken is not None:
-            if info.path in taken:
-                continue
-            taken.add(info.path)
+
+    def is_loose(name: str, info: storage.Info) -> bool:
+        file = files.loose(origin.prefix + name, info)
         if info.path not in named and files.is_clutter(name + "/" * info.is_folder):
             notes.skipped["hidden or system files"] += 1
-            continue
-        file = files.loose(origin.prefix + name, info)
-        if info.problem:
-            if re.search(_NO_IMAGE, name):
-                notes.skipped["unreadable files"] += 1
-            else:
-                what = "folder" if info.is_folder else "file"
-                notes.rejects.append(
-                    Reject(file.name, f"the {what} cannot be read: {info.problem}", origin.split)
-                )
+        elif info.problem and re.search(_NO_IMAGE, name):
+            notes.skipped["unreadable files"] += 1
+        elif info.problem:
+            what = "folder" if info.is_folder else "file"
+            notes.rejects.append(
+                Reject(file.name, f"the {what} cannot be read: {info.problem}", origin.split)
+            )
         elif archives.SUFFIX.search(name) or (alone and info.path in named and _is_unnamed_archive(file)):
             packed.append(file)
         else:
-            # Never between x.cls and x.jpg.
-            if (
-                len(chunk) >= _CHUNK
-                and posixpath.splitext(file.name)[0] != posixpath.splitext(chunk[-1].name)[0]
-            ):
-                yield Piece(origin, _save(files.entries_of(chunk), work))
-                chunk = []
-            chunk.append(file)
-            image_bytes += file.size if _IMAGE.search(name) else 0
+            return True
+        return False
+
+    for chunk in _chunks(itertools.chain.from_iterable(map(files.find, inputs)), taken):
+        entries = files.entries_of(
+            [(origin.prefix + name, info) for name, info in chunk] if origin.prefix else chunk
+        )
+        images = _matches(entries["name"], _IMAGE.pattern)
+        # Nearly all are plain images, which need no look of their own.
+        kept = images & ~files.which_clutter(entries["name"])
+        kept &= [not (info.problem or info.path in named) for _, info in chunk]
+        kept[~kept] = [is_loose(*chunk[row]) for row in np.flatnonzero(~kept).tolist()]
+        image_bytes += int(entries["size"].to_numpy()[kept & images].sum())
+        yield Piece(origin, _save(entries.filter(kept), work))
     beside = [file for file in packed if file.path not in named]
     if beside and not _holds_the_data(sum(file.size for file in beside), image_bytes):
         notes.skipped["archives beside the images"] += len(beside)
         packed = [file for file in packed if file.path in named]
-    yield Piece(origin, _save(files.entries_of(chunk), work), notes)
+    yield Piece(origin, _save(files.ENTRIES.empty_table(), work), notes)
     for file in packed:
         whole = alone and file.path in named
         yield Piece(dataclasses.replace(origin, archive=_stem(file.name)) if whole else origin, file)
+
+
+def _chunks(
+    found: Iterable[tuple[str, storage.Info]], taken: set[str] | None
+) -> Iterator[list[tuple[str, storage.Info]]]:
+    """Less the files that are `taken`, which the others are added to."""
+    chunk: list[tuple[str, storage.Info]] = []
+    for pair in found:
+        if taken is not None:
+            if pair[1].path in taken:
+                continue
+            taken.add(pair[1].path)
+        # Never between x.cls and x.rgb.jpg.
+        if len(chunk) >= _CHUNK and re.sub(_ENDINGS, "", pair[0]) != re.sub(_ENDINGS, "", chunk[-1][0]):
+            yield chunk
+            chunk = []
+        chunk.append(pair)
+    if chunk:
+        yield chunk
 
 
 def _is_unnamed_archive(file: File) -> bool:
@@ -249,7 +269,5 @@ def _sidecar_labels(names: columns.Column, sidecars: pa.Table) -> pa.Array:
         texts.append(as_text(data, name).strip() or None)
     keys = columns.whole(pc.replace_substring_regex(sidecars["name"], r"\.[^./]*$", ""))
     # WebDataset's key ends at the first dot: x.rgb.jpg goes with x.cls.
-    rows = (
-        pc.index_in(pc.replace_substring_regex(names, end, ""), keys) for end in (r"\.[^./]*$", r"\.[^/]*$")
-    )
+    rows = (pc.index_in(pc.replace_substring_regex(names, end, ""), keys) for end in (r"\.[^./]*$", _ENDINGS))
     return columns.whole(pa.array(texts, pa.string()).take(pc.coalesce(*rows)))

@@ -69,4 +69,4 @@ class Transformed:
     def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
         if cargo is None or cargo.schema.metadata != self.MARK:
             return self.source.encode(refs, cargo, layout)
-        return examples(dict(zip(cargo.column_names, cargo.columns, strict=True)))
+        return examples(dict(zip(cargo.column_names, cargo.columns, strict=True)), layout.features)

@@ -16,6 +16,7 @@ from evenshard.core.job import Job
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature
 from evenshard.core.steps import load_refs
 from evenshard.core.tables import row_source
+from evenshard.core.tables.encoding import as_stored
 from evenshard.core.tables.numbers import mask
 from evenshard.core.tables.statistics import elements
 
@@ -69,7 +70,7 @@ def load(job: Job, census: Census, ticket: Ticket, names: Collection[str]) -> di
     features = [feature for feature in census.layout.features if feature.name in names]
     if isinstance(job.source, row_source.RowSource):
         table = row_source.completed(refs, cargo, census.layout)
-        return {f.name: columns.whole(row_source.as_stored(table[f.name], f)) for f in features}
+        return {f.name: columns.whole(as_stored(row_source.at_hand(table[f.name]), f)) for f in features}
     payloads = job.source.encode(refs, cargo, census.layout).joined()
     features = [Feature(f.name, "bytes", "bytes") if f.storage == "raw" else f for f in features]
     parsed = example_parse.parse(payloads, features, lambda row: refs["name"][row].as_py())

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from evenshard.core import columns, example_parse, files, record_files, record_scan, storage, tfrecord
 from evenshard.core.errors import DataError
-from evenshard.core.hashing import content_hash
+from evenshard.core.hashing import hash_values
 from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
 from evenshard.core.model import Batch, Listing, Notes, Task
 from evenshard.core.options import Build
 from evenshard.core.patterns import NamePattern
 from evenshard.core.records.options import Records
-from evenshard.core.rope import Rope, Stored
+from evenshard.core.rope import FETCHED_SINGLY, Rope, Stored
 from evenshard.core.split_names import splits_of_files
 from evenshard.core.tables.statistics import describe_columns, measure_columns
 from evenshard.core.words import some
@@ -28,7 +28,6 @@ _LABELS = (LABEL_KEY, "image/class/label", "label")
 _IMAGES = ("image/encoded", "image", "image_raw")
 _PAYLOAD, _PRESENT = "\0payload", "\0present/"  # columns of cargo that no key could be mistaken for
 _MOST_BYTES, _MOST_ROWS, _SAMPLE = 16 << 20, 65_536, 64
-_FETCHED_SINGLY = 4096  # larger records are read again from their file, and not carried
 Features = tuple[Feature, ...] | None  # None: not Examples, or not of one schema
 
 
@@ -127,15 +126,17 @@ class RecordSource:
         refs = {
             "name": names,
             "split": pa.repeat(pa.scalar(split, pa.string()), len(names)),
-            "hash": _hashes(payloads),
+            "hash": hash_values(payloads),
         }
         cargo = {}
-        if storage.is_remote(file.path) or offsets[-1] < _FETCHED_SINGLY * len(names):
+        if storage.is_remote(file.path) or offsets[-1] < FETCHED_SINGLY * len(names):
             cargo[_PAYLOAD] = payloads
         else:
-            refs["path"] = pa.repeat(pa.scalar(os.fsencode(file.path), pa.large_binary()), len(names))
-            refs["offset"] = file.offset + start + offsets[:-1] + tfrecord.HEAD
-            refs["size"], refs["payload_hash"] = np.diff(offsets) - tfrecord.FRAMING, refs["hash"]
+            starts, sizes = (
+                file.offset + start + offsets[:-1] + tfrecord.HEAD,
+                np.diff(offsets) - tfrecord.FRAMING,
+            )
+            refs["stored"] = Stored.within(file.path, starts, sizes, refs["hash"]).column()
         if parsed is not None:
             refs |= self._from_features(parsed, layout, names, refs["hash"])
             for feature in layout.features:
@@ -165,7 +166,7 @@ class RecordSource:
                     column.drop_null().cast(pa.string()), column.is_valid().to_numpy(False)
                 )
         if key := next((key for key in _IMAGES if kinds.get(key) == ("bytes", ())), None):
-            absent, image = parsed[key].is_null().to_numpy(), _hashes(parsed[key].fill_null(b""))
+            absent, image = parsed[key].is_null().to_numpy(), hash_values(parsed[key].fill_null(b""))
             refs["hash"] = np.where(absent, hashes, image)
             refs["group"] = pa.array(image, mask=absent).cast(pa.string())
         if (by := self.build.group_by) and "{" in by:
@@ -213,8 +214,7 @@ class RecordSource:
     def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
         if cargo is not None and _PAYLOAD in cargo.column_names:
             return Rope.of(cargo[_PAYLOAD])
-        offset, size, hashes = (refs[key].to_numpy() for key in ("offset", "size", "payload_hash"))
-        return Rope.of(Stored(columns.whole(refs["path"]), offset, size, hashes))
+        return Rope.of(Stored.of(refs["stored"]))
 
     def measure(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout, sampled: Any) -> dict[str, Any]:
         if cargo is None or not layout.features:
@@ -232,12 +232,6 @@ class RecordSource:
         return {"columns": described}, {
             "missing": missing + [key for key, n in measured["lacking"].items() if n]
         }
-
-
-def _hashes(values: columns.Column) -> np.ndarray:
-    data, offsets = columns.unbinary(values)
-    view, ends = memoryview(data.data), offsets.tolist()
-    return np.array([content_hash(view[a:b]) for a, b in zip(ends, ends[1:], strict=False)], np.uint64)
 
 
 def _infer(payloads: pa.Array) -> Features:

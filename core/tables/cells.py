@@ -4,6 +4,7 @@ Quoting is that of RFC 4180 as Python's csv module reads it: a quote opens a fie
 Arrow's and Polars' readers give no line numbers, trip on spaces before a quote, and cannot cut blocks.
 """
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -14,6 +15,7 @@ from evenshard.core import columns
 from evenshard.core.errors import DataError
 
 _LF, _CR, _QUOTE = b'\n\r"'
+_SHORT_PADDING = 8
 _QUOTE_REMEDY = "close or double that quote, or pass --no-quotes if quotes are ordinary characters here"
 
 
@@ -46,7 +48,7 @@ class Cells:
         cells = cells.ravel()
         found = pc.take(self.spans, cells * 2, boundscheck=False)
         if self.escaped is not None and (escaped := self.escaped[cells]).any():
-            return pc.if_else(escaped, pc.replace_substring(found, '""', '"'), found)
+            return _unescaped(found, escaped)
         return found
 
     def floats(self) -> np.ndarray | None:
@@ -70,6 +72,18 @@ class Cells:
     def sizes(self, cells: np.ndarray) -> np.ndarray:
         bounds = np.frombuffer(self.spans.buffers()[1], np.int32)
         return bounds[cells * 2 + 1] - bounds[cells * 2]
+
+
+def _unescaped(texts: pa.Array, escaped: np.ndarray) -> pa.Array:
+    """Less every second quote of the `escaped` cells. Arrow's replace takes five times as long."""
+    data, offsets = columns.unbinary(texts)
+    quotes = np.flatnonzero(data == _QUOTE)
+    dropped = quotes[np.repeat(escaped, np.diff(np.searchsorted(quotes, offsets)))][::2]
+    if not len(dropped):
+        return texts
+    rest = columns.cut(data, np.append(0, dropped + 1), np.append(dropped, len(data)))
+    ends = (offsets - np.searchsorted(dropped, offsets)).astype(np.int32)
+    return pa.Array.from_buffers(pa.string(), len(texts), [None, pa.py_buffer(ends), rest.buffers()[2]])
 
 
 def count_lines(text: bytes, size: int = -1) -> int:
@@ -167,9 +181,11 @@ def split(text: bytes, syntax: Syntax, where: str, line: int = 1, width: int = 0
 
 
 def _check_utf8(text: bytes, where: str, line: int) -> None:
+    with contextlib.suppress(pa.ArrowInvalid):
+        columns.binary(text, np.array([0, len(text)])).cast(pa.large_string())  # checks without a copy
+        return
     try:
-        if not text.isascii():
-            text.decode()
+        text.decode()
     except UnicodeDecodeError as error:
         raise DataError(
             f"{where} line {line + count_lines(text[: error.start])}: byte 0x{text[error.start]:02x} is not "
@@ -197,14 +213,19 @@ def _past(text: bytes, places: np.ndarray, padding: bytes, forwards: bool) -> np
     """`places`, each moved over the padding after or before it."""
     if not padding:
         return places
-    beside = np.frombuffer(text, np.uint8).take(places if forwards else places - 1, mode="clip")
-    padded = np.flatnonzero(_among(beside.tobytes(), padding) & (forwards | (places > 0)))
-    if not len(padded):
-        return places
+    data, places, moving = np.frombuffer(text, np.uint8), places.copy(), np.arange(len(places))
+    # Most padding is short, and finding every run of spaces in prose costs more than all the rest.
+    for step in range(_SHORT_PADDING + 1):
+        at = places[moving] if step else places
+        beside = data.take(at if forwards else at - 1, mode="clip")
+        moving = moving[_among(beside.tobytes(), padding) & (forwards | (at > 0))]
+        if not len(moving):
+            return places
+        if step < _SHORT_PADDING:
+            places[moving] += 1 if forwards else -1
     starts, stops = _runs(text, padding)
-    run = np.searchsorted(starts, places[padded], "right" if forwards else "left") - 1
-    places = places.copy()
-    places[padded] = (stops if forwards else starts)[run]
+    run = np.searchsorted(starts, places[moving], "right" if forwards else "left") - 1
+    places[moving] = (stops if forwards else starts)[run]
     return places
 
 

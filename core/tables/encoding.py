@@ -3,40 +3,59 @@
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.core import columns, example, hashing
-from evenshard.core.rope import Rope
+from evenshard.core.layout import Feature
+from evenshard.core.rope import STORED, Rope, Stored
 from evenshard.core.tables import numbers
 
 
-def examples(table: Mapping[str, columns.Column]) -> Rope:
+def examples(table: Mapping[str, columns.Column], features: Iterable[Feature]) -> Rope:
     """As `example.feature` for each column, but neighbouring whole columns of floats are done as one."""
+
+    def is_floats(feature: Feature) -> bool:
+        return feature.storage == "float" and not feature.shape and not table[feature.name].null_count
+
     found = []
-    for floats, group in itertools.groupby(
-        table, lambda k: table[k].type == pa.float32() and not table[k].null_count
-    ):
-        keys = tuple(group)
-        if not floats:
-            found += [example.feature(key, table[key]) for key in keys]
-            continue
-        values = np.stack([table[key].to_numpy() for key in keys], axis=1)
-        template, places = _template(keys)
-        data = np.tile(template, len(values))
-        entries = np.ndarray((len(values), len(template) - 3), "<f4", data, strides=(len(template), 1))
-        entries[:, places] = values
-        found.append(Rope.of(columns.binary(data, np.arange(len(values) + 1) * len(template))))
+    for floats, group in itertools.groupby(features, is_floats):
+        if floats:
+            keys = tuple(feature.name for feature in group)
+            lengths = np.full(len(table[keys[0]]), len(_template(keys)[0]))
+            found.append(Rope((functools.partial(_floats, table, keys),), lengths))
+        else:
+            found += [_feature(table[feature.name], feature) for feature in group]
     return example.examples(found)
+
+
+def _feature(column: columns.Column, feature: Feature) -> Rope:
+    if column.type == STORED:
+        return example.bytes_feature(feature.name, Rope.of(Stored.of(column)))
+    return example.feature(feature.name, as_stored(column, feature))
+
+
+def as_stored(column: columns.Column, feature: Feature) -> columns.Column:
+    """A table's float32 is kept wide until it is stored, so that its statistics are the file's."""
+    return column.cast(pa.float32()) if feature.dtype == "float32" and column.type == pa.float64() else column
+
+
+def _floats(table: Mapping[str, columns.Column], keys: tuple[str, ...]) -> pa.Array:
+    template, places = _template(keys)
+    with np.errstate(over="ignore"):
+        values = np.array([columns.whole(table[key]).to_numpy() for key in keys], "<f4").T
+    data = np.tile(template, len(values))
+    entries = np.ndarray((len(values), len(template) - 3), "<f4", data, strides=(len(template), 1))
+    entries[:, places] = values
+    return columns.binary(data, np.arange(len(values) + 1) * len(template))
 
 
 @functools.lru_cache(4096)
 def _template(keys: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The entries of a row of zeros, and where each value is in them: in its entry's last four bytes."""
-    entries = [example.feature(key, pa.array([0], pa.float32())).joined()[0].as_py() for key in keys]
+    entries = list(map(example.float_entry, keys))
     return np.frombuffer(b"".join(entries), np.uint8), np.cumsum(list(map(len, entries))) - 4
 
 
@@ -48,10 +67,14 @@ def row_hashes(stored: Iterable[pa.Array], rows: int) -> np.ndarray:
 
 
 def _hashes(column: pa.Array) -> np.ndarray:
+    if column.type == STORED:
+        return Stored.of(column).hash
     if pa.types.is_nested(column.type):
         items, lengths = columns.unlist(column)
         values = items.to_numpy(zero_copy_only=False) if pa.types.is_primitive(items.type) else _hashes(items)
-        return _hash_spans(values.view(np.uint8), columns.offsets_of(lengths) * values.itemsize)
+        return hashing.hash_values(
+            columns.binary(values.view(np.uint8), columns.offsets_of(lengths) * values.itemsize)
+        )
     if pa.types.is_primitive(column.type):
         filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
         values = filled.to_numpy(zero_copy_only=False)
@@ -64,10 +87,3 @@ def _hashes(column: pa.Array) -> np.ndarray:
     if column.null_count:
         bits[numbers.mask(column.is_null())] = 0x9E3779B97F4A7C15
     return bits
-
-
-def _hash_spans(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    view: Any = data.data
-    return hashing.hash_bytes(
-        view[a:b] for a, b in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True)
-    )

@@ -15,7 +15,7 @@ from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature, Layout
 from evenshard.core.model import Batch, Notes, Reject
 from evenshard.core.options import Build
 from evenshard.core.patterns import NamePattern
-from evenshard.core.rope import Rope
+from evenshard.core.rope import STORED, Rope, Stored
 from evenshard.core.tables import numbers, statistics
 from evenshard.core.tables.encoding import examples, row_hashes
 
@@ -149,12 +149,11 @@ class RowSource:
         return group
 
     def encode(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> Rope:
-        table = completed(refs, cargo, layout)
-        return examples({f.name: as_stored(table[f.name], f) for f in layout.features})
+        return examples(completed(refs, cargo, layout), layout.features)
 
     def measure(self, refs: pa.Table, cargo: pa.Table | None, layout: Layout, sampled: Any) -> dict[str, Any]:
         features = [feature for feature in layout.features if feature.name not in (NAME_KEY, LABEL_KEY)]
-        table = completed(refs, cargo, layout)
+        table = {key: at_hand(column) for key, column in completed(refs, cargo, layout).items()}
         return statistics.measure_columns(pa.table(table), features, sampled)
 
     def describe(self, measured: dict[str, Any], layout: Layout) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -162,6 +161,11 @@ class RowSource:
         if layout.label == LABEL_KEY and layout.label_column in missing:
             missing.append(LABEL_KEY)
         return {"columns": described}, {"missing": missing}
+
+
+def at_hand(column: columns.Column) -> columns.Column:
+    """The values of a column, which may have been left in its file."""
+    return Stored.of(column).fetch_run() if column.type == STORED else column
 
 
 def completed(refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> dict[str, columns.Column]:
@@ -184,8 +188,3 @@ def completed(refs: pa.Table, cargo: pa.Table | None, layout: Layout) -> dict[st
             else:
                 table[feature.name] = items.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
     return table
-
-
-def as_stored(column: columns.Column, feature: Feature) -> columns.Column:
-    """A table's float32 is kept wide until it is stored, so that its statistics are the file's."""
-    return column.cast(pa.float32()) if feature.dtype == "float32" and column.type == pa.float64() else column

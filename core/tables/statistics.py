@@ -23,7 +23,6 @@ BINS = 20
 TOP = 20
 MAX_DISTINCT = 10_000  # values of a text column that are counted exactly
 MAX_SHOWN = 200  # characters of a value
-_SAMPLED_COLUMNS = 500  # past this, the sample has fewer rows
 _SAMPLED_ELEMENTS = 20  # of each sampled tensor or list
 _CHUNK = 1 << 17  # values at a time, so that their float64 copies stay in the cache
 _SCALARS = ""  # all single numbers are measured as one matrix
@@ -88,7 +87,7 @@ def measure_columns(table: pa.Table, features: Sequence[Feature], sampled: np.nd
             if values.dtype.kind in "iu" and values.itemsize == 8 and len(values):
                 # Beyond 2**53, the matrix has lost their last digits.
                 found["long"][feature.name] = _Extremes(values.min(), values.max())
-        found["numbers"][_SCALARS] = measure_matrix(matrix) | {"sample": [_thinned(matrix, sampled)]}
+        found["numbers"][_SCALARS] = measure_matrix(matrix) | {"sample": [matrix[sampled]]}
     for feature in features:
         column = columns.whole(by_name[feature.name])
         if feature.shape and not feature.columns and column.null_count < len(column):
@@ -97,7 +96,7 @@ def measure_columns(table: pa.Table, features: Sequence[Feature], sampled: np.nd
             found["texts"][feature.name] = _measure_texts(column, feature, sampled)
         elif feature.columns and not column.null_count:
             matrix = elements(column, feature).reshape(len(column), len(feature.columns))
-            found["numbers"][feature.name] = measure_matrix(matrix) | {"sample": [_thinned(matrix, sampled)]}
+            found["numbers"][feature.name] = measure_matrix(matrix) | {"sample": [matrix[sampled]]}
         elif feature.shape or "complex" in feature.dtype:
             values, some = (
                 elements(c, feature) for c in (column, column if sampled.all() else column.filter(sampled))
@@ -117,11 +116,6 @@ def _lengths(column: pa.Array, feature: Feature) -> _Extremes:
     else:
         lengths = pc.binary_length(column).drop_null().to_numpy() // np.dtype(feature.dtype).itemsize
     return _Extremes(lengths.min(), lengths.max())
-
-
-def _thinned(matrix: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    step = 1 if sampled.all() else math.ceil(matrix.shape[1] / _SAMPLED_COLUMNS)
-    return matrix[np.flatnonzero(sampled)[::step]]
 
 
 def measure_matrix(matrix: np.ndarray) -> dict[str, Any]:
@@ -146,10 +140,14 @@ def measure_matrix(matrix: np.ndarray) -> dict[str, Any]:
                 least, most = np.fmin.reduce(part, initial=np.inf), np.fmax.reduce(part, initial=-np.inf)
                 part[odd] = 0
             mean = part.sum(axis=0) / np.maximum(count, 1)
-            part -= mean
-            if odd is not None:
-                part[odd] = 0
-            parts.append((count, mean, np.einsum("ij,ij->j", part, part) / np.maximum(count, 1), least, most))
+            if own.itemsize == width == 1:  # pixels: whole sums are exact, in whatever order BLAS adds
+                squares = np.vecdot(part, part, axis=0) - count * mean**2
+            else:
+                part -= mean
+                if odd is not None:
+                    part[odd] = 0
+                squares = np.einsum("ij,ij->j", part, part)
+            parts.append((count, mean, squares / np.maximum(count, 1), least, most))
     count, mean, variance, least, most = map(np.stack, zip(*parts, strict=True))
     return {
         "values": rows,
