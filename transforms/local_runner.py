@@ -65,25 +65,25 @@ class LocalRunner(FnApiRunner):
         direct = options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", 1  # the other modes open ports
         self._threads, self._failure = ThreadPoolExecutor(self._workers.count + 1), None
-        results, run = [], super().run_pipeline
+        results, run, ended = [], super().run_pipeline, threading.Event()
 
         def work() -> None:
             try:
-                results.append(run(pipeline, options))
+                with _quiet_and_prompt():
+                    results.append(run(pipeline, options))
             except Exception as error:
                 self._failure = self._failure or error
-
-        # Beam would catch Ctrl-C if it ran in this thread.
-        thread = threading.Thread(target=work, daemon=True)
-        with _quiet_and_prompt():
-            try:
-                thread.start()
-                while thread.is_alive():
-                    thread.join(0.2)  # a signal that another thread took wakes no wait
             finally:
-                self._workers.stop()
-                self._threads.shutdown(cancel_futures=True)
-                thread.join(0.5)
+                ended.set()
+
+        try:
+            threading.Thread(target=work, daemon=True).start()  # Beam would catch Ctrl-C in this thread
+            while not ended.wait(0.2):  # a signal that another thread took wakes no wait
+                pass
+        finally:
+            self._workers.stop()
+            self._threads.shutdown(cancel_futures=True)
+            ended.wait(0.5)
         if self._failure:
             raise self._failure
         return results[0]
