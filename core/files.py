@@ -9,6 +9,7 @@ import re
 import struct
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import numpy as np
@@ -135,11 +136,16 @@ def inflated(file: File, work: str) -> File:
         return file
     path = storage.join(work, "inflated", file.stamp())
     if not storage.stat(path):
-        with file.open() as packed, opener(packed) as source, storage.create(path) as target:
-            size = 0
+        with (
+            file.open() as packed,
+            opener(packed) as source,
+            storage.create(path) as target,
+            ThreadPoolExecutor(1) as ahead,  # one core inflates while another writes
+        ):
+            size, coming = 0, ahead.submit(source.read, 4 << 20)
             try:
-                while chunk := source.read(1 << 20):
-                    size += len(chunk)
+                while chunk := coming.result():
+                    size, coming = size + len(chunk), ahead.submit(source.read, 4 << 20)
                     if size > (1 << 30) + MAX_INFLATION * file.size:
                         raise DataError(f"{file.name} inflates to over {MAX_INFLATION:,} times its size")
                     target.write(chunk)

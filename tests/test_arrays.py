@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import evenshard
 from evenshard import Arrays
 from evenshard.core.arrays import source
 from evenshard.core.errors import DataError, EvenshardError, UsageError
+from evenshard.core.options import Build
 
 NUMERIC = arrays.boolean_dtypes() | arrays.integer_dtypes() | arrays.unsigned_integer_dtypes()
 NUMERIC |= arrays.floating_dtypes() | arrays.complex_number_dtypes()
@@ -202,3 +204,48 @@ def test_files_of_masks_are_features_and_not_splits(tmp_path):
     for name in ("x", "train_mask", "test_mask"):
         np.save(tmp_path / name, np.ones(2))
     assert set(read(Arrays(tmp_path)).dtypes) == {"x", "train_mask", "test_mask"}
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<i2", ">i2"])
+def test_large_rows_and_their_statistics_are_exact(tmp_path, dtype):
+    x = np.random.default_rng(0).integers(256, size=(60, 40, 64)).astype(dtype)
+    y = np.where(np.arange(60) == 7, np.nan, np.arange(60) % 3)
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    source = Arrays(tmp_path / "a.npz", label="y")
+    result = evenshard.build(source, tmp_path / "ds", split="train=2,test=1", shards=3, quiet=True)
+    seen = []
+    for split, statistics in result.statistics.items():
+        records = list(evenshard.open(tmp_path / "ds", split))
+        rows = [int(record["name"].partition(":")[2]) for record in records]
+        np.testing.assert_array_equal([record["x"] for record in records], x[rows])
+        found = statistics["columns"]["x"]
+        assert (found["mean"], found["std"]) == pytest.approx((x[rows].mean(), x[rows].std(ddof=1)), 1e-12)
+        seen += rows
+    assert sorted(seen) == [row for row in range(60) if row != 7]
+
+
+def test_an_array_that_changes_during_the_build_is_an_error(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((3, 4096), "u1"))
+    reader = Arrays(tmp_path / "x.npy").source(Build(), str(tmp_path))
+    scans = [reader.scan(piece, str(tmp_path)) for piece in reader.find(str(tmp_path))]
+    _, task = reader.arrange(scans, str(tmp_path))
+    batch = reader.inspect(task, None)
+    refs = batch.refs.append_column("name", [list("abc")])
+    np.save(tmp_path / "x.npy", np.ones((3, 4096), "u1"))
+    with pytest.raises(DataError, match="x.npy changed during the build"):
+        reader.encode(refs, batch.cargo, batch.layout).joined()
+    with pytest.raises(DataError, match="x.npy changed during the build"):
+        reader.measure(refs, batch.cargo, batch.layout, np.ones(3, bool))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_member_that_is_shorter_than_the_zip_says_is_a_clear_error(tmp_path, save):
+    whole, cut = io.BytesIO(), io.BytesIO()
+    np.save(whole, np.arange(1000))
+    method = zipfile.ZIP_STORED if save is np.savez else zipfile.ZIP_DEFLATED
+    with zipfile.ZipFile(cut, "w", method) as archive:
+        archive.writestr("x.npy", whole.getvalue()[:500])
+        archive.getinfo("x.npy").file_size = whole.tell()
+    (tmp_path / "a.npz").write_bytes(cut.getvalue())
+    with pytest.raises(DataError, match="a.npz.* is cut short"):
+        read(Arrays(tmp_path / "a.npz"))

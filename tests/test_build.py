@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+import tempfile
 from collections import Counter
 
 import apache_beam as beam
@@ -281,8 +282,10 @@ sys.addaudithook(note)"""
         "--output",
         tmp_path / "ds",
         *flags,
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        env=os.environ
+        | {"PYTHONPATH": str(tmp_path), "TMPDIR": tempfile.mkdtemp(prefix="scratch", dir=tmp_path)},
     )
+    assert not list(tmp_path.glob("scratch*/*"))
     assert done.returncode == 0 and len(done.stderr.splitlines()) < 14
     assert set((tmp_path / "seen").read_text().split()) == {"evenshard.core.publish"}
 

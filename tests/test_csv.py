@@ -294,3 +294,34 @@ def test_european_numbers_that_nothing_explains_are_never_guessed(text, values):
 
 def test_a_decimal_point_beside_semicolons_is_read_where_some_value_shows_it():
     assert read_text("k;n\n0.5;1.250\n2;900\n").column("n") == [1.25, 900]
+
+
+def late(first, last, separator=";"):
+    """`last` stands past the start that the dialect is told from, and in another block."""
+    rows = ["n,k".replace(",", separator), *[f"{first}{separator}x"] * 300, *[f"{last}{separator}x"] * 30]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text_file, "HEAD", 120)
+        patch.setattr(text_file, "BLOCK_CELLS", 20)
+        return read_text("\n".join(rows) + "\n", header=True).column("n")
+
+
+def test_a_decimal_mark_that_shows_late_is_read_as_one_that_shows_early():
+    assert late("1234", "2,5") == [1234] * 300 + [2.5] * 30
+    assert late("1234", "1.234,5") == [1234] * 300 + [1234.5] * 30
+    assert late("1234", "2.5") == [1234] * 300 + [2.5] * 30
+    assert late("1234", "word") == ["1234"] * 300 + ["word"] * 30
+    for first, last, separator in ("1234", "1.200", ";"), ("12.5", "2,5", ";"), ("1234", '"1,200"', ","):
+        with pytest.raises(DataError, match="--decimal ,"):
+            late(first, last, separator)
+
+
+def test_months_stay_text_and_padded_numbers_do_not():
+    found = read_text("month,padded\n01.2020,01.2020\n10.2020,03.1415\n")
+    assert found.column("month") == ["01.2020", "10.2020"]
+    assert found.column("padded") == pytest.approx([1.202, 3.1415])
+
+
+@pytest.mark.parametrize("spaces", [1, 8, 9, 50])
+def test_padding_of_any_length_is_dropped(spaces):
+    text = 'a,b\n_"x ""y"""_,_1_\n_z z_,_2_\n'.replace("_", " " * spaces)
+    assert read_text(text, header=True).rows == [{"a": 'x "y"', "b": 1}, {"a": "z z", "b": 2}]

@@ -417,3 +417,26 @@ def test_a_tar_is_listed_as_it_was_written_and_a_cut_is_never_missed(members, fo
         assert listed(cut) == dict(members)
     except DataError as error:
         assert "cut short" in str(error)
+
+
+def test_a_label_file_may_be_gzipped_and_have_decimal_commas(tmp_path):
+    root = tree(tmp_path / "photos", ["a.jpg", "b.jpg"])
+    text = "id;label;weight;sizes\na;cat;3,5;1,200\nb;dog;20;7\n"
+    tree(tmp_path, {"labels.csv.gz": gzip.compress(text.encode()), "wide.csv": text.encode("utf-16")})
+    found = look(root, labels=tmp_path / "labels.csv.gz")
+    assert found.classes == {"a.jpg": ["cat"], "b.jpg": ["dog"]}
+    assert [(row["column/weight"], row["column/sizes"]) for row in found.rows.values()] == [
+        (3.5, "1,200"),
+        (20, "7"),
+    ]
+    with pytest.raises(DataError, match="wide.csv line 1: .*save it as UTF-8$"):
+        look(root, labels=tmp_path / "wide.csv")
+
+
+def test_a_long_listing_keeps_each_image_with_its_class_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("evenshard.core.images.finding._CHUNK", 1)
+    tree(
+        tmp_path,
+        {f"{n}.{end}": data for n in range(3) for end, data in (("cls", str(n)), ("rgb.jpg", jpeg(n)))},
+    )
+    assert look(tmp_path).classes == {f"{n}.rgb.jpg": [str(n)] for n in range(3)}
