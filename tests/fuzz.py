@@ -137,11 +137,20 @@ TARGETS = {
     ),
     "csv": (
         source(evenshard.Table, "a.csv", label="-1"),
-        [b'a,b,c\n1,"x\ny",u\n2.5,NA,v\n', b"1 2.5 0\n3 4.5 1\n", b"T\n\na;b\n1,5;x\n2,5;y\n"],
+        [
+            b'a,b,c\n1,"x\ny",u\n2.5,NA,v\n',
+            b"1 2.5 0\n3 4.5 1\n",
+            b"T\n\na;b\n1,5;x\n2,5;y\n",
+            b'a,b\n  "p ""q"", r" ,1\n"""",2\n',
+        ],
     ),
     "npy": (
         source(evenshard.Arrays, "a.npy"),
-        [saved(lambda f: np.save(f, ARRAY)), saved(lambda f: np.savez(f, x=ARRAY))],
+        [
+            saved(lambda f: np.save(f, ARRAY)),
+            saved(lambda f: np.savez(f, x=ARRAY)),
+            saved(lambda f: np.savez_compressed(f, x=ARRAY)),
+        ],
     ),
     "tfrecord": (source(evenshard.Records, "a.tfrecord"), [framed(EXAMPLE)[-2 * (len(EXAMPLE) + 16) :]]),
     "example": (lambda _, data: example_parse.parse(pa.array([EXAMPLE] * 70 + [data]), FEATURES), [EXAMPLE]),

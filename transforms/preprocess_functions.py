@@ -20,6 +20,8 @@ from evenshard.core.preprocessing.scales import Scale
 
 Tensors = dict[str, Any]
 MAX_VOCABULARY = 1_000_000
+# Columns that are scaled as one matrix. Tracing costs by the operation, and loading by the inputs of each output.
+_STACKED = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Normalize:
                 scalars[inputs[name].dtype].append(name)
             else:
                 outputs[name] = _z_score(inputs[name], *scale)
-        for names in scalars.values():  # as one matrix, since tracing costs by the operation
+        for names in [
+            same[i : i + _STACKED] for same in scalars.values() for i in range(0, len(same), _STACKED)
+        ]:
             mean, deviation = (
                 np.concatenate(part) for part in zip(*map(self.scales.get, names), strict=True)
             )

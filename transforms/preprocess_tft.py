@@ -203,12 +203,21 @@ def _copy(folder: str, target: str) -> None:
 
 @functools.lru_cache(1)
 def _loaded(folder: str) -> tuple[Any, Any]:
-    """The saved function, and the local copy that must last as long. TensorFlow cannot read every store."""
-    if not storage.is_remote(folder):
-        return tft.TFTransformOutput(folder).transform_features_layer(), None
-    copy = tempfile.TemporaryDirectory()
-    _copy(folder, copy.name)
-    return tft.TFTransformOutput(copy.name).transform_features_layer(), copy
+    """The saved model, and the local copy that must last as long. TensorFlow cannot read every store."""
+    copy = None
+    if storage.is_remote(folder):
+        copy = tempfile.TemporaryDirectory()
+        _copy(folder, copy.name)
+    return tf.saved_model.load(
+        tft.TFTransformOutput(copy.name if copy else folder).transform_savedmodel_dir
+    ), copy
+
+
+def _applied(model: Any, tensors: dict[str, Any]) -> dict[str, Any]:
+    """Not by `transform_features_layer`, whose every call takes time by the square of the columns."""
+    (specs,), _ = model.transform_fn.structured_input_signature
+    unfed = {name: tf.zeros([0, *specs[name].shape[1:]]) for name in specs.keys() - tensors.keys()}  # pixels
+    return model.transform_fn(tensors | unfed)
 
 
 def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> Assigned:
@@ -216,7 +225,7 @@ def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> As
     table = raw.load(job, census, ticket, {*outcome.inputs, *outcome.copied.values()})
     with _explained(job):
         tensors = _adapter(outcome.inputs).ToBatchTensors(raw.record_batch(table, outcome.inputs))
-        outputs = _loaded(storage.join(final.staged(job), FOLDER))[0](tensors)
+        outputs = _applied(_loaded(storage.join(final.staged(job), FOLDER))[0], tensors)
     cargo = {
         f.name: table[outcome.copied[f.name]]
         if f.name in outcome.copied
