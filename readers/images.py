@@ -67,8 +67,9 @@ class Image:
         parts = [block[self.key][row], *(block[ADDITIONAL][row] if len(self.pixels.parts) > 1 else ())]
         raw = any(bands.raw for bands in self.pixels.parts)
         height, width = (block["height"][row], block["width"][row]) if raw else (0, 0)
-        image = stored.decode_record(self.pixels, parts, height, width)
-        return image if resize is None else stored.resize(image, *resize)
+        if resize:
+            return stored.decode_resized(self.pixels, parts, height, width, resize)
+        return stored.decode_record(self.pixels, parts, height, width)
 
 
 def usable_threads() -> int:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -96,15 +96,34 @@ class Records:
             into[start:stop] = piece
 
     def _read_local(self, runs: list[Run], into: memoryview, place: Place) -> None:
-        """Straight into place: for small records, a second copy is a fifth of all the work."""
-        for file, group in itertools.groupby(runs, operator.itemgetter(1)):
-            own = list(group)
-            row = own[0][0]
-            try:
-                with open(self.paths[file], "rb", buffering=0) as opened:
-                    descriptor = opened.fileno()
-                    for row, _, offset, start, stop in own:  # noqa: B007
-                        if os.preadv(descriptor, (into[start:stop],), offset) < stop - start:
-                            raise OSError("the file is shorter than it was")
-            except OSError as error:
-                raise DataError(f"cannot read from {place(row)} on: {error}") from None
+        """Straight into place: for small records, a second copy is a fifth of all the work.
+
+        What is cached comes first. The disk is asked for all the rest before any of it is waited for.
+        """
+        for flags in (os.RWF_NOWAIT, 0) if hasattr(os, "RWF_NOWAIT") else (0,):
+            late: list[Run] = []
+            for file, group in itertools.groupby(runs, operator.itemgetter(1)):
+                own = list(group)
+                try:
+                    with open(self.paths[file], "rb", buffering=0) as opened:
+                        late += _unread(opened.fileno(), own, into, flags)
+                except OSError as error:
+                    raise DataError(f"cannot read from {place(own[0][0])} on: {error}") from None
+            runs = late
+        if runs:
+            raise DataError(f"cannot read from {place(runs[0][0])} on: the file is shorter than it was")
+
+
+def _unread(descriptor: int, runs: list[Run], into: memoryview, flags: int) -> Iterator[Run]:
+    """Reads these runs, and gives those that did not come whole."""
+    for run in runs:
+        _, _, offset, start, stop = run
+        try:
+            if os.preadv(descriptor, (into[start:stop],), offset, flags) == stop - start:
+                continue
+        except OSError:  # with flags: not cached, or a file system that cannot tell
+            if not flags:
+                raise
+        if flags:
+            os.posix_fadvise(descriptor, offset, stop - start, os.POSIX_FADV_WILLNEED)
+        yield run

@@ -1,11 +1,14 @@
 """What each kind of dataset gives, alike through NumPy, tf.data, PyTorch and other people's readers."""
 
+import itertools
+import os
 import pickle
 import re
 import subprocess
 import sys
 import unicodedata
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -15,6 +18,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from by_hand import write_table
 from numpy.testing import assert_allclose, assert_array_equal
+from pictures import jpeg, tree
 
 import evenshard
 from evenshard import UsageError
@@ -291,3 +295,26 @@ for record in tfrecord.tfrecord_loader(*sys.argv[1:], shard=(1, 2)): print(recor
     data = evenshard.open(built("photos"))
     count = data.manifest.shards()[0].records
     assert list(map(int, found)) == [len(PHOTOS[name]) for name in data.names()[count // 2 : count]]
+
+
+def test_a_large_jpeg_is_resized_as_a_build_would(tmp_path):
+    photos = tree(tmp_path / "photos", {"a.jpg": jpeg(1, height=400, width=520), "b.jpg": jpeg(2, height=70)})
+    evenshard.build(evenshard.Images(photos), tmp_path / "kept", quiet=True)
+    evenshard.build(evenshard.Images(photos, resize=(20, 24), encoding="png"), tmp_path / "small", quiet=True)
+    for name in ("a.jpg", "b.jpg"):
+        image = evenshard.open(tmp_path / "kept").record(name, resize=(20, 24))["image"]
+        assert_array_equal(image, evenshard.open(tmp_path / "small")[name]["image"])
+        by_area = cv2.resize(
+            cv2.imread(str(photos / name))[..., ::-1], (24, 20), interpolation=cv2.INTER_AREA
+        )
+        assert np.abs(image.astype(int) - by_area).mean() < 3
+
+
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="needs Linux")
+@pytest.mark.parametrize("answer", [BlockingIOError(), OSError("not supported"), 5])
+def test_records_that_are_not_cached_are_waited_for(built, monkeypatch, answer):
+    cached, read = whole(built("photos"), decode=False, shuffle=True), os.preadv
+    refuse = mock.Mock(side_effect=itertools.repeat(answer))
+    monkeypatch.setattr(os, "preadv", lambda *arguments: refuse() if arguments[3] else read(*arguments))
+    assert whole(built("photos"), decode=False, shuffle=True)["image"].tolist() == cached["image"].tolist()
+    assert refuse.called

@@ -172,7 +172,7 @@ def test_a_reader_follows_its_dataset_as_it_moves_and_never_mixes_in_another(tmp
         ({"world": 2, "rank": 2}, "rank=2"),
         ({"step": 11}, "step=11"),
         ({"seed": None}, "seed=None"),
-        ({"x": "m"}, "the keys are name, n, vector"),
+        ({"x": "m"}, 'the keys are "name", "n", "vector"'),
         ({"y": "n"}, "needs x="),
         ({"num_classes": 3}, "needs class labels"),
         ({"resize": 8}, "needs images"),

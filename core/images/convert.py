@@ -123,10 +123,9 @@ class Converter:
     def _decoded(
         self, file: int, data: bytes, header: Header, size: tuple[int, int], reduced: bool
     ) -> np.ndarray:
-        least = (2 * size[0], 2 * size[1])[:: -1 if header.orientation > 4 else 1]
-        if header.decode is jpeg.decode and header.height >= 2 * least[0] and header.width >= 2 * least[1]:
-            # libjpeg skips the detail that would be lost anyway; twice the size keeps the result sharp.
-            image = jpeg.decode(data, header, (least[0], least[1]))
+        if header.decode is jpeg.decode:
+            unturned = (size[1], size[0]) if header.orientation > 4 else size
+            image = jpeg.decode(data, header, stored.least_decoded((header.height, header.width), unturned))
         else:
             image = formats.decode(data, header)
         if reduced:

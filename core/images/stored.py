@@ -30,6 +30,15 @@ def decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, image)
 
 
+def least_decoded(stored: tuple[int, int], wanted: tuple[int, int]) -> tuple[int, int]:
+    """How far libjpeg may shrink a picture that will be resized, or zeros for not at all.
+
+    It skips the detail that would be lost anyway, and twice the size keeps the result sharp.
+    """
+    far = all(side >= 4 * to for side, to in zip(stored, wanted, strict=True))
+    return (2 * wanted[0], 2 * wanted[1]) if far else (0, 0)
+
+
 def decode_jpeg(data: bytes, channels: int) -> np.ndarray:
     colours = "GRAY" if channels == 1 else "RGB"
     try:
@@ -93,6 +102,18 @@ def decode_record(pixels: Pixels, parts: Sequence[bytes], height: int, width: in
         decode_part(data, bands, height, width) for data, bands in zip(parts, pixels.parts, strict=True)
     ]
     return stack(decoded, pixels.dtype)
+
+
+def decode_resized(
+    pixels: Pixels, parts: Sequence[bytes], height: int, width: int, size: tuple[int, int]
+) -> np.ndarray:
+    """With the pixels that a build's `--resize` gives."""
+    if len(parts) == 1 and parts[0][:3] == JPEG_MAGIC and not pixels.parts[0].raw:
+        with contextlib.suppress(ValueError, KeyError):  # an untidy file takes the long way
+            high, wide = least_decoded(simplejpeg.decode_jpeg_header(parts[0])[:2], size)
+            colours = "GRAY" if pixels.channels == 1 else "RGB"
+            return resize(simplejpeg.decode_jpeg(parts[0], colours, min_height=high, min_width=wide), *size)
+    return resize(decode_record(pixels, parts, height, width), *size)
 
 
 def resize(image: np.ndarray, height: int, width: int, nearest: bool = False) -> np.ndarray:
