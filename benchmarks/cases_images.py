@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 import inputs
 from harness import Case, Command, evenshard, script
-from inputs import PHOTO, SMALL, made, photo_folder, photo_tar
+from inputs import HUGE, PHOTO, SMALL, built, made, photo_folder, photo_tar
 
 Make = Callable[[Path], Path]
 Contenders = dict[str, Command]
@@ -135,7 +135,7 @@ CHANNELS = ("--channels", "{id}.jpg", "{id}_nir.png")
 # Name, title, usual count, the rest of photo_folder's arguments, and the archive to make of it.
 UNTUNED: list[tuple[str, str, int, dict[str, Any], str | None]] = [
     ("tiny", "32-pixel PNGs", 50_000, {"size": (32, 32, 0), "suffix": ".png"}, None),
-    ("huge", "12-megapixel photos", 40, {"size": (3000, 4000, 92), "distinct": 40}, None),
+    ("huge", "12-megapixel photos", 40, {"size": HUGE, "distinct": 40}, None),
     (
         "classes",
         "JPEGs of 10 KB in 20,000 classes",
@@ -151,6 +151,15 @@ UNTUNED: list[tuple[str, str, int, dict[str, Any], str | None]] = [
 
 CASES = [
     Case("photos", "20,000 photos of 110 KB in 100 classes, checked", checked(photos)),
+    Case(
+        "report",
+        "The report of that dataset, with its imports",
+        lambda folder, _: {
+            "evenshard": script(
+                "make_report", built("images", photos(folder), "--shards", "16", name="checked")
+            )
+        },
+    ),
     Case("photos-quick", "20,000 photos of 110 KB, headers only", quick(photos, others=True)),
     Case("start", "Start-up", start_up, 5),
     Case(

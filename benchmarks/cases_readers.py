@@ -1,25 +1,15 @@
 """One pass over a dataset. Compare the inner seconds: they leave out imports and set-up."""
 
-import subprocess
 from pathlib import Path
 
 from cases_tables import speech, table_file
-from harness import Case, Command, evenshard, script
-from inputs import made, photo_folder, photo_tar
-
-
-def _built(kind: str, source: Path, *flags: str) -> Path:
-    def build(output: Path) -> None:
-        subprocess.run(
-            evenshard(kind, "--input", source, "--output", output, *flags), check=True, capture_output=True
-        )
-
-    return made(source.with_name(f"dataset-{source.stem}"), build)
+from harness import Case, Command, script
+from inputs import HUGE, built, photo_folder, photo_tar
 
 
 def _speech(folder: Path, rows: int) -> tuple[Path, Path]:
     csv = table_file(folder, speech, rows)
-    return csv, _built("table", csv, "--label", "-1")
+    return csv, built("table", csv, "--label", "-1")
 
 
 def table_tf(folder: Path, output: Path, rows: int = 200_000) -> dict[str, Command]:
@@ -41,26 +31,25 @@ def table_numpy(folder: Path, output: Path, rows: int = 200_000) -> dict[str, Co
     }
 
 
-def undecoded(folder: Path, output: Path, count: int = 200_000) -> dict[str, Command]:
-    dataset = _built("images", photo_tar(folder, count), "--quick")
+def undecoded(folder: Path, output: Path, *how: str) -> dict[str, Command]:
+    dataset = built("images", photo_tar(folder, 200_000), "--quick")
     return {
-        "evenshard .torch()": script("read_undecoded", "evenshard", dataset),
-        "tfrecord": script("read_undecoded", "tfrecord", dataset),
+        "evenshard .torch()": script("read_undecoded", "evenshard", dataset, *how),
+        "tfrecord": script("read_undecoded", "tfrecord", dataset, *how),
     }
 
 
 def photos_tf(folder: Path, output: Path, count: int = 20_000) -> dict[str, Command]:
-    dataset = _built("images", photo_folder(folder, count), "--quick")
+    dataset = built("images", photo_folder(folder, count), "--quick")
     return {
         "evenshard .tf()": script("read_photos", "tf", dataset),
         "hand-tuned tf.data": script("read_photos", "tf_data", dataset),
     }
 
 
-def photos_torch(folder: Path, output: Path, count: int = 20_000) -> dict[str, Command]:
-    photos = photo_folder(folder, count)
+def photos_torch(photos: Path) -> dict[str, Command]:
     return {
-        "evenshard .torch()": script("read_photos", "torch", _built("images", photos, "--quick")),
+        "evenshard .torch()": script("read_photos", "torch", built("images", photos, "--quick")),
         "torchvision ImageFolder": script("read_photos", "image_folder", photos),
     }
 
@@ -69,6 +58,20 @@ CASES = [
     Case("read-table-tf", "200,000 speech rows in shuffled batches of 128, tf.data", table_tf),
     Case("read-table-numpy", "200,000 speech rows in shuffled batches of 128, NumPy", table_numpy),
     Case("read-undecoded", "200,000 records of 10 KB, undecoded, PyTorch", undecoded),
+    Case(
+        "read-uncached",
+        "The same, from the disk",
+        lambda folder, output: undecoded(folder, output, "uncached"),
+    ),
     Case("read-photos-tf", "20,000 photos decoded and resized to 224 × 224, tf.data", photos_tf),
-    Case("read-photos-torch", "20,000 photos decoded and resized to 224 × 224, PyTorch", photos_torch),
+    Case(
+        "read-photos-torch",
+        "20,000 photos decoded and resized to 224 × 224, PyTorch",
+        lambda folder, _: photos_torch(photo_folder(folder, 20_000)),
+    ),
+    Case(
+        "read-huge-torch",
+        "The same for 400 12-megapixel photos",
+        lambda folder, _: photos_torch(photo_folder(folder, 400, HUGE, distinct=40)),
+    ),
 ]

@@ -109,4 +109,5 @@ CASES: list[Case] = [
     _case("normalize", "--normalize, 500,000 rows of 8 mixed columns", _normalize, narrow, 500_000, True),
     _case("normalize-10x", "--normalize, 5 million such rows", _normalize, narrow, 5_000_000, False),
     _case("normalize-speech", "--normalize, 200,000 rows of 429 floats", _normalize, speech, 200_000, True),
+    _case("normalize-wide", "--normalize, 2,000 rows of 2,000 named columns", _normalize, wide, 2_000, False),
 ]

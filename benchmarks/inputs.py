@@ -4,17 +4,20 @@ import concurrent.futures
 import functools
 import io
 import os
+import subprocess
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
+from harness import evenshard
 
 SHARED = Path(os.environ.get("EVENSHARD_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 # Height, width and JPEG quality.
 PHOTO = (480, 640, 95)  # about 110 KB
 SMALL = (128, 160, 92)  # about 10 KB
+HUGE = (3000, 4000, 92)
 Size = tuple[int, int, int]
 
 
@@ -53,6 +56,15 @@ def made(path: Path, make: Callable[[Path], object]) -> Path:
         make(partial)
         partial.rename(path)
     return path
+
+
+def built(kind: str, source: Path, *flags: str, name: str = "dataset") -> Path:
+    def build(output: Path) -> None:
+        subprocess.run(
+            evenshard(kind, "--input", source, "--output", output, *flags), check=True, capture_output=True
+        )
+
+    return made(source.with_name(f"{name}-{source.stem}"), build)
 
 
 def _files(count: int, size: Size, classes: int, suffix: str, distinct: int) -> Iterator[tuple[str, bytes]]:

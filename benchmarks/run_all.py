@@ -9,23 +9,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import HERE, Case, Result, run_case
+from harness import HERE, Case, run_case
 
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 AREAS = ("images", "boxes", "tables", "readers", "stores")
 HEAD = "| Case | Work | Contender | Seconds | Ratio | Peak MB |\n|---|---|---|--:|--:|--:|\n"
 
 
-def rows(case: Case, results: dict[str, Result]) -> str:
+Figures = dict[str, tuple[float, float]]  # seconds and peak MB, by contender
+
+
+def rows(case: Case, figures: Figures) -> str:
     """A ratio is a contender's time over the first one's."""
-    seconds = {label: result.inner_seconds or result.seconds for label, result in results.items()}
-    first, lines = next(iter(seconds.values())), list[str]()
-    for label, result in results.items():
+    first, lines = next(iter(figures.values()))[0], list[str]()
+    for label, (seconds, peak) in figures.items():
         lead = f"| `{case.name}` | {case.title} |" if not lines else "| | |"
-        ratio = seconds[label] / first
-        lines.append(
-            f"{lead} {label} | {_rounded(seconds[label])} | {_rounded(ratio)} | {result.peak_mb:,.0f} |\n"
-        )
+        lines.append(f"{lead} {label} | {_rounded(seconds)} | {_rounded(seconds / first)} | {peak:,.0f} |\n")
     return "".join(lines)
 
 
@@ -33,13 +32,22 @@ def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-def publish(cases: list[Case], new: dict[str, str]) -> None:
+def published() -> dict[str, Figures]:
+    found: dict[str, Figures] = {}
+    for row in PAGE.read_text().partition(HEAD)[2].splitlines():
+        name, _, label, seconds, _, peak = (cell.strip(" `") for cell in row.split("|")[1:-1])
+        if name:
+            figures = found[name] = {}
+        figures[label] = float(seconds.replace(",", "")), float(peak.replace(",", ""))
+    return found
+
+
+def publish(cases: list[Case], name: str, new: Figures) -> None:
     """Puts new figures in the page's table, and keeps the others."""
-    text, _, table = PAGE.read_text().partition(HEAD)
-    found = {
-        match[1]: match[0] for match in re.finditer(r"^\| `([^`]+)` .*\n(?:\| \| .*\n)*", table, re.MULTILINE)
-    } | new
-    PAGE.write_text(text + HEAD + "".join(found.get(case.name, "") for case in cases))
+    found = published()
+    found[name] = found.get(name, {}) | new
+    table = "".join(rows(case, found[case.name]) for case in cases if case.name in found)
+    PAGE.write_text(PAGE.read_text().partition(HEAD)[0] + HEAD + table)
 
 
 def main() -> int:
@@ -62,18 +70,17 @@ def main() -> int:
             case = dataclasses.replace(case, repeats=min(case.repeats, arguments.repeats or case.repeats))
             with tempfile.TemporaryDirectory() as scratch:
                 try:
-                    table = rows(
-                        case, run_case(case, (arguments.folder or Path(scratch)).resolve(), arguments.only)
-                    )
+                    results = run_case(case, (arguments.folder or Path(scratch)).resolve(), arguments.only)
                 except subprocess.CalledProcessError as error:
                     print(f"{case.name}: {error}\n{error.output}", file=sys.stderr)
                     failed = True
                     continue
-            print(table, end="", flush=True)
+            figures = {label: (r.inner_seconds or r.seconds, r.peak_mb) for label, r in results.items()}
+            print(rows(case, figures), end="", flush=True)
             if arguments.publish:
-                publish(cases, {case.name: table})
+                publish(cases, case.name, figures)
     if arguments.publish:
-        importlib.import_module("chart").draw(PAGE)
+        importlib.import_module("chart").draw(published(), PAGE.with_suffix(".svg"))
     return failed
 
 

@@ -1,6 +1,7 @@
-"""Reads names, labels and encoded images through a DataLoader: read_undecoded.py HOW DATASET."""
+"""Reads names, labels and encoded images through a DataLoader: read_undecoded.py HOW DATASET [uncached]."""
 
 import glob
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -38,6 +39,9 @@ def tfrecord_package(folder: str) -> Any:
 
 if __name__ == "__main__":
     loader = {"evenshard": ours, "tfrecord": tfrecord_package}[sys.argv[1]](sys.argv[2])
+    for shard in glob.glob(f"{sys.argv[2]}/train-*") if sys.argv[3:] else ():
+        with open(shard, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     start = time.perf_counter()
     records = sum(len(labels) for _, labels in loader)
     print(f"seconds={time.perf_counter() - start}\nrecords={records}")
