@@ -325,3 +325,22 @@ def test_months_stay_text_and_padded_numbers_do_not():
 def test_padding_of_any_length_is_dropped(spaces):
     text = 'a,b\n_"x ""y"""_,_1_\n_z z_,_2_\n'.replace("_", " " * spaces)
     assert read_text(text, header=True).rows == [{"a": 'x "y"', "b": 1}, {"a": "z z", "b": 2}]
+
+
+@pytest.mark.parametrize("form", [str, lambda text: text.replace(",", ";").replace(".", ",")])
+def test_a_row_of_totals_is_not_data_and_a_row_that_is_only_called_so_is(form):
+    rows = "id,price\n1,2.5\n2,4.25\n3,1\n"
+    found = read_text(form(rows + "Total,7.75\n"))
+    assert found.rows == read_text(rows).rows and found.notes.skipped == {"rows of totals": 1}
+    assert read_text(form(rows + "Total,9\n")).column("id") == ["1", "2", "3", "Total"]
+
+
+def test_a_spreadsheets_error_is_a_missing_number():
+    assert read_text("a,b\n1.5,x\n#DIV/0!,#REF!\n2,y\n3,z\n").rows[1] == {"a": None, "b": "#REF!"}
+
+
+def test_a_row_with_one_unit_is_not_taken_for_data():
+    text = "id,weight\n,kg\n1,2.5\n2,4.25\n3,1\n"
+    with pytest.raises(DataError, match="lines 1 and 2 both look like headers"):
+        read_text(text)
+    assert read_text(text, header=True).column("weight") == ["kg", "2.5", "4.25", "1"]

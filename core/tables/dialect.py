@@ -243,11 +243,13 @@ def _header(
         return None, []
     numeric = kinds.numeric(row + 1)
     if header is None and row + 2 < len(full) and numeric.sum() > 1:
-        second = kinds.word[row + 1, numeric].sum()
-        if second > 1 and not kinds.number[row + 1, numeric].any() and found.record(full[row + 1]) != names:
+        words = kinds.word[row + 1 :, numeric]
+        # One unit, such as kg, is enough over columns that hold no other word.
+        second = words[0].sum() > words[1:].any()
+        if second and not kinds.number[row + 1, numeric].any() and found.record(full[row + 1]) != names:
             raise DataError(
                 f"{where} lines {found.lines[at]} and {found.lines[full[row + 1]]} both look like headers: "
-                f"delete one, or pass --skip-lines {found.lines[at]} to use the second"
+                f"delete one, pass --skip-lines {found.lines[at]} to use the second, or --header if it is data"
             )
     return at, [names[0].removeprefix("# "), *names[1:]]
 

@@ -19,7 +19,8 @@ LONG = 32  # float64 would lose its units
 HUGE = 64  # int64 cannot hold it
 TEXT = 128  # a word, or an integer with a leading zero
 
-NO_LABEL = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "?", "null", "NULL", "#N/A", "<NA>", "\\N")
+_SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
+NO_LABEL = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "?", "null", "NULL", "<NA>", "\\N", *_SHEET_ERRORS)
 # These may name a class, but not a number.
 MISSING = (*NO_LABEL, "None", "none", "na", "Null", "-", ".")
 # Exactly what Arrow's cast takes.

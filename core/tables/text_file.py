@@ -43,10 +43,11 @@ def scan_text(file: File, options: Table, work: str) -> tuple[Dialect, dict[str,
     text = head[dialect.start :]
     text = text if len(head) == file.size else text[: cells.whole_records(text, dialect.syntax)]
     rows = TextRows(text, dialect, file.name, dialect.line)
-    rows.decimal = options.decimal
-    if not rows.decimal and (names := _inferred(options, dialect.names)):
+    if not options.decimal and (names := _inferred(options, dialect.names)):
         rows.find_decimal_mark(names)
-    dialect = dataclasses.replace(dialect, decimal=rows.decimal)
+    if decimal := options.decimal or rows.decimal:
+        dialect = dataclasses.replace(dialect, decimal=decimal)
+        rows = TextRows(text, dialect, file.name, dialect.line)
     width = len(dialect.names)
     seen = rows.numbers(list(dialect.names), np.zeros(width, np.int64)).seen.tolist()
     # Each column costs some fixed time in each block, so a wide table gets larger ones.

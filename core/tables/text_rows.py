@@ -1,5 +1,7 @@
 """The rows of one block of CSV text."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,6 +9,8 @@ import pyarrow.compute as pc
 from evenshard.core.tables import cells, numbers
 from evenshard.core.tables.dialect import Dialect, decimal_mark
 from evenshard.core.tables.numbers import Numbers
+
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 
 
 class TextRows:
@@ -29,8 +33,14 @@ class TextRows:
                 repeats = repeats[numbers.mask(pc.equal(found.texts(places), unnamed))]
         is_row = np.ones(len(fits), bool)
         is_row[repeats] = False
+        totals = bool(len(fits)) and self._ends_in_totals(found.firsts[fits & is_row], width) and fits[-1]
+        is_row[-1:] &= not totals
 
-        self.skipped = {"empty rows": found.empty_rows, "repeated headers": len(repeats)}
+        self.skipped = {
+            "empty rows": found.empty_rows,
+            "repeated headers": len(repeats),
+            "rows of totals": int(totals),
+        }
         self.total = int(is_row.sum())
         self.rows = np.flatnonzero(fits[is_row])  # the number of each sound row among all
         self.lines = found.lines[fits & is_row]
@@ -39,6 +49,16 @@ class TextRows:
             (f"{where} line {line}", f"{count} field{'s' * (count != 1)}, not {width}")
             for line, count in zip(found.lines[~fits].tolist(), found.counts[~fits].tolist(), strict=True)
         ]
+
+    def _ends_in_totals(self, firsts: np.ndarray, width: int) -> bool:
+        """Whether the last of these rows says so, and holds the sum of some column."""
+        if len(firsts) < 3 or not _TOTAL.fullmatch(self._cells.texts(firsts[-1:])[0].as_py()):
+            return False
+        grid = self._cells.texts(firsts[:, None] + np.arange(width))
+        values = numbers.parse(grid, np.zeros(width, np.int64), self.decimal).values
+        several = np.count_nonzero(np.nan_to_num(values[:-1]), axis=0) > 1
+        with np.errstate(all="ignore"):
+            return bool((several & np.isclose(np.nansum(values[:-1], axis=0), values[-1], 1e-4, 0)).any())
 
     def place(self, row: int) -> str:
         return f"{self._where} line {self.lines[row]}"
