@@ -9,6 +9,8 @@ from evenshard.core.manifest import REJECTS, STATISTICS, Manifest, read_manifest
 from evenshard.core.words import counted, in_bytes, some
 from evenshard.progress import in_time
 
+_WORTH_PACKING = 50
+
 
 def tallied(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), key=lambda item: -item[1]))
@@ -50,6 +52,13 @@ def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict
             values = " ".join("none" if v is None else f"{v:.4g}" for v in first["pixels"][key][:8])
             line += f"; {name} {key} {values}"
     lines.append(line)
+    numbers = sum(
+        not f.shape and f.storage != "bytes" and f.name != manifest.label for f in manifest.features
+    )
+    if manifest.kind == "table" and numbers >= _WORTH_PACKING:
+        lines.append(
+            f"{numbers:,} numeric columns would be smaller, and faster to read, as one vector: see --pack"
+        )
     copies = {
         key: sum(each["duplicates"][key] for each in statistics.values())
         for key in ("records", "across_splits", "labels_disagree")

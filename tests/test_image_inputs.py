@@ -440,3 +440,8 @@ def test_a_long_listing_keeps_each_image_with_its_class_file(tmp_path, monkeypat
         {f"{n}.{end}": data for n in range(3) for end, data in (("cls", str(n)), ("rgb.jpg", jpeg(n)))},
     )
     assert look(tmp_path).classes == {f"{n}.rgb.jpg": [str(n)] for n in range(3)}
+
+
+def test_annotations_beside_the_images_are_not_counted_as_other_files(tmp_path):
+    files = {"a.jpg": jpeg(1), "a.txt": "0 0.5 0.5 0.2 0.2", "classes.txt": "cat", "notes.md": "Hello"}
+    assert look(tree(tmp_path, files), boxes=tmp_path).skipped == {".md files": 1}

@@ -18,6 +18,7 @@ import cv2
 import keras
 import numpy as np
 import pytest
+from pictures import tree
 
 import evenshard
 
@@ -123,3 +124,18 @@ def test_keras_predict_scores_each_image_once(numbered):
     model.set_weights([np.array([[65536], [256], [1]])])
     scores = model.predict(data.tf(384, x="image"), verbose=0)
     assert sorted(zip(data.names(), scores[:, 0].tolist(), strict=True)) == EXPECTED
+
+
+@pytest.mark.parametrize(("classes", "named"), [(None, "1"), (["cat", "dog"], "dog")])
+def test_a_set_with_no_labels_is_scored(tmp_path, classes, named):
+    photos = tree(tmp_path / "photos", ["a.jpg", "b.jpg"])
+    evenshard.build(evenshard.Images({"test": photos}), tmp_path / "ds", classes=classes, quiet=True)
+    second = keras.layers.Dense(
+        2, kernel_initializer="zeros", bias_initializer=keras.initializers.Constant([0, 1])
+    )
+    keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Flatten(), second]).save(tmp_path / "model.keras")
+    in_process(
+        "score_test_set.py", tmp_path / "ds", "test", tmp_path / "model.keras", tmp_path / "scores.csv"
+    )
+    rows = csv.DictReader((tmp_path / "scores.csv").read_text().splitlines())
+    assert {row["name"]: row["class"] for row in rows} == {"a.jpg": named, "b.jpg": named}

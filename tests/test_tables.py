@@ -330,3 +330,12 @@ def test_a_moment_is_one_text_in_any_unit(unit):
     found = read(Table(pa.table({"local": local, "utc": local.cast(pa.timestamp(unit, "UTC"))})))
     assert found.column("local") == texts
     assert found.column("utc") == [text and text + "Z" for text in texts]
+
+
+def test_a_wide_table_is_sampled_by_its_cells_and_the_summary_names_packing(tmp_path):
+    values = np.random.default_rng(0).random((5000, 2500), np.float32)
+    result = evenshard.build(Table(pd.DataFrame(values).add_prefix("c")), tmp_path, quiet=True)
+    last = result.statistics["train"]["columns"]["c2499"]
+    assert 3800 < last["sample"] < 4200 and last["mean"] == pytest.approx(values[:, -1].mean(dtype=float))
+    assert abs((values[:, -1] < last["quantiles"]["0.5"]).mean() - 0.5) < last["quantile_error"] < 0.03
+    assert "2,500 numeric columns would be smaller, and faster to read, as one vector" in result.summary

@@ -65,7 +65,7 @@ class LocalRunner(FnApiRunner):
         direct = options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = "in_memory", 1  # the other modes open ports
         self._threads, self._failure = ThreadPoolExecutor(self._workers.count + 1), None
-        results, run, ended = [], super().run_pipeline, threading.Event()
+        results, run, ended = list[Any](), super().run_pipeline, threading.Event()
 
         def work() -> None:
             try:

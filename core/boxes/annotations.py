@@ -24,6 +24,7 @@ class Annotations:
     notes: Notes
     class_numbers: dict[str, int] | None  # None where the sorted names count from 1
     understood: tuple[str, ...]
+    files: dict[str, set[str]]  # the names of those that were used, by the path of their input
 
 
 def read_annotations(
@@ -36,6 +37,12 @@ def read_annotations(
     """
     notes = Notes()
     found = gather(inputs, work, notes)
+    used = {
+        each.given.path: {e.file for m in each.marks for e in m.entries}
+        | {listed.file for listed in each.lists}
+        | {names.file for names in each.names}
+        for each in found
+    }
     join = _Join(images, notes, chosen)
     every = [(each, marks) for each in found for marks in each.marks]
     seeming = [_seeming_splits(each.given, marks) for each, marks in every]
@@ -63,7 +70,7 @@ def read_annotations(
     ]
     if unread := [name for each in found for name in each.passed_over]:
         understood.append(f"{len(unread):,} files under --boxes hold no boxes, such as {unread[0]}")
-    return Annotations(table, notes, numbers, tuple(understood))
+    return Annotations(table, notes, numbers, tuple(understood), used)
 
 
 def _seeming_splits(given: Input, marks: Marks) -> list[str | None]:

@@ -13,7 +13,7 @@ from evenshard.core import columns, storage
 from evenshard.core.errors import DataError
 from evenshard.core.images import channels, labels
 from evenshard.core.images.checking import Setting
-from evenshard.core.images.finding import Scan, folders_of
+from evenshard.core.images.finding import Scan, folders_of, kind_of_file
 from evenshard.core.images.folders import Tree, understand
 from evenshard.core.images.labels import COLUMN, replaced
 from evenshard.core.images.options import Images
@@ -212,6 +212,10 @@ class _Arranger:
             chosen=bool(self.options.list),
         )
         self.notes.add(found.notes)
+        for path, names in found.files.items():
+            if any(f"{path}/".startswith(f"{given.path}/") for given in self.options.input):
+                # Listing took these for files that are not data.
+                self.notes.skipped = Counter(self.notes.skipped) - Counter(map(kind_of_file, names))
         self.listing = Listing(self.notes, found.class_numbers, found.understood)
         self.setting = dataclasses.replace(self.setting, features=box_features(found.table.column_names))
         for name in found.table.column_names:

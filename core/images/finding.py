@@ -243,17 +243,18 @@ def _images(entries: pa.Table, notes: Notes) -> pa.Table:
         is_class = _matches(names, r"(?i)\.cls$") & (sizes < 1 << 16)
         if is_class.any():
             labels = _sidecar_labels(names, entries.filter(is_class))
-        suffixes = pc.extract_regex(
-            names.filter(~chosen & ~is_class), r"(?P<suffix>\.[^./]{1,10})$"
-        ).to_pylist()
-        notes.skipped.update(
-            Counter(f"{s['suffix'].lower()} files" if s else "other files" for s in suffixes)
-        )
+        notes.skipped.update(Counter(map(kind_of_file, names.filter(~chosen & ~is_class).to_pylist())))
     large = chosen & (sizes > archives.MAX_MEMBER)
     notes.rejects += [
         Reject(name, "over 2 GB, the most that a record holds") for name in names.filter(large).to_pylist()
     ]
     return entries.append_column("label", labels).filter(chosen & ~large)
+
+
+def kind_of_file(name: str) -> str:
+    """What it is counted as, where it is not data."""
+    suffix = re.search(r"\.[^./]{1,10}$", name)
+    return f"{suffix[0].lower()} files" if suffix else "other files"
 
 
 def _contents(entries: pa.Table) -> Iterable[bytes | OSError]:

@@ -107,7 +107,7 @@ def decode_record(pixels: Pixels, parts: Sequence[bytes], height: int, width: in
 def decode_resized(
     pixels: Pixels, parts: Sequence[bytes], height: int, width: int, size: tuple[int, int]
 ) -> np.ndarray:
-    """With the pixels that a build's `--resize` gives."""
+    """A lone JPEG is shrunk while it is decoded, as in a build."""
     if len(parts) == 1 and parts[0][:3] == JPEG_MAGIC and not pixels.parts[0].raw:
         with contextlib.suppress(ValueError, KeyError):  # an untidy file takes the long way
             high, wide = least_decoded(simplejpeg.decode_jpeg_header(parts[0])[:2], size)

@@ -141,7 +141,7 @@ def measure_matrix(matrix: np.ndarray) -> dict[str, Any]:
                 part[odd] = 0
             mean = part.sum(axis=0) / np.maximum(count, 1)
             if own.itemsize == width == 1:  # pixels: whole sums are exact, in whatever order BLAS adds
-                squares = np.vecdot(part, part, axis=0) - count * mean**2
+                squares = part[:, 0] @ part[:, 0] - count * mean**2
             else:
                 part -= mean
                 if odd is not None:
