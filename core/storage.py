@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -85,15 +84,16 @@ def reader(path: str) -> contextlib.AbstractContextManager[ReadAt]:
 
 def read_ranges(paths: Sequence[str], offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes | OSError]:
     """Fetches each range, or says why not. Remote ones are fetched side by side, near neighbours as one."""
-    ranges = list(zip(paths, offsets, sizes, strict=True))
-    found: list[Any] = []
-    for _, run in itertools.groupby(ranges, lambda each: is_remote(each[0])):
-        alike = list(run)
-        found += _store(alike[0][0]).fetch(alike)
-    return [
-        data if isinstance(data, OSError) or len(data) == size else OSError(f"{path} is shorter than it was")
-        for data, path, size in zip(found, paths, sizes, strict=True)
-    ]
+    rows: dict[bool, list[int]] = {False: [], True: []}
+    for row, path in enumerate(paths):
+        rows[is_remote(path)].append(row)
+    found: list[Any] = [None] * len(paths)
+    for alike in filter(None, rows.values()):
+        ranges = [(paths[row], offsets[row], sizes[row]) for row in alike]
+        for row, data in zip(alike, _store(ranges[0][0]).fetch(ranges), strict=True):
+            short = isinstance(data, bytes) and len(data) != sizes[row]
+            found[row] = OSError(f"{paths[row]} is shorter than it was") if short else data
+    return found
 
 
 def create(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
