@@ -14,6 +14,7 @@ from evenshard.core.storage import Info, ReadAt
 
 MAX_DEPTH = 100
 _AT_ONCE = 64  # reads that the disk is asked for together, and so the most files open
+_NEXT = 4096  # a range this near after another is read ahead by the system itself
 
 
 class LocalStore:
@@ -117,12 +118,14 @@ def _read_together(ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSErr
     opened: dict[str, Any] = {}  # descriptors, or errors
     announce = getattr(os, "posix_fadvise", None) if len(ranges) > 1 else None
     found: list[bytes | OSError] = []
+    end = 0
     try:
         for path, offset, size in ranges:
+            follows, end = path in opened and 0 <= offset - end <= _NEXT, offset + size
             try:
                 if path not in opened:
                     opened[path] = os.open(path, os.O_RDONLY)
-                if announce and size and isinstance(opened[path], int):
+                if announce and size and not follows and isinstance(opened[path], int):
                     announce(opened[path], offset, size, os.POSIX_FADV_WILLNEED)
             except OSError as error:
                 opened.setdefault(path, error)
