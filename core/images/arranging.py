@@ -251,7 +251,8 @@ class _Arranger:
 
     def _tasks(self, samples: pa.Table, setting: Setting) -> Iterator[Task]:
         sizes: Any = sum(samples[f"{file}/size"].to_numpy() for file in range(len(setting.tinted)))
-        growth = _GROWTH.get(self.options.encoding, 1)
+        # A zip's members are in memory packed, inflated and joined.
+        growth = _GROWTH.get(self.options.encoding, 3 if pc.max(samples["0/packing"]).as_py() else 1)
         # Small inputs are cut finer, so that every core has work.
         most = min(
             _MOST_BYTES // growth,

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import files, storage
+from evenshard.core import columns, files, storage
 from evenshard.core.errors import BadRecord
 from evenshard.core.hashing import hash_bytes, hash_texts, mix
 from evenshard.core.images import formats, statistics
@@ -139,8 +139,9 @@ class Checker:
                     b"" if stay else self.datas[row][file] if isinstance(part, int) else part
                     for row, part, stay in zip(kept, column, stays.tolist(), strict=True)
                 ]
-                cargo[f"part{number}"] = pa.array(carried, pa.large_binary())
-                refs["bytes"] += np.fromiter(map(len, carried), np.int64)
+                lengths = np.fromiter(map(len, carried), np.int64)
+                cargo[f"part{number}"] = columns.binary(b"".join(carried), columns.offsets_of(lengths))
+                refs["bytes"] += lengths
         if self.options.boxes:
             self._fit_boxes(refs, taken, [self.headers[row][0] for row in kept])
         return refs, pa.table(cargo) if cargo else None
