@@ -114,7 +114,7 @@ def cache_folder() -> str:
 
 
 def _read_together(ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]:
-    """All are announced before any is waited for: what is not cached then comes three to five times as fast."""
+    """All are announced before any is waited for: small ones that are not cached then come far sooner."""
     opened: dict[str, Any] = {}  # descriptors, or errors
     announce = getattr(os, "posix_fadvise", None) if len(ranges) > 1 else None
     found: list[bytes | OSError] = []

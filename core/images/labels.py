@@ -45,7 +45,9 @@ def _read(inputs: tuple[Input, ...], work: str) -> Iterator[_File]:
         if not found:
             raise DataError(f"{given.path} holds no file: name the list or label file itself")
         for info in found:
-            yield _File(info.path, given.split, files.inflated(files.loose(info.path, info), work).read())
+            file = files.inflated(files.loose(info.path, info), work)
+            with file.open() as opened:
+                yield _File(info.path, given.split, opened.read(file.size))
 
 
 def _rows(file: _File, names: columns.Column, samples: pa.Table) -> np.ndarray:

@@ -75,7 +75,7 @@ class Cells:
 
 
 def _unescaped(texts: pa.Array, escaped: np.ndarray) -> pa.Array:
-    """Less every second quote of the `escaped` cells. Arrow's replace takes five times as long."""
+    """Less every second quote of the `escaped` cells. Arrow's replace is several times slower."""
     data, offsets = columns.unbinary(texts)
     quotes = np.flatnonzero(data == _QUOTE)
     dropped = quotes[np.repeat(escaped, np.diff(np.searchsorted(quotes, offsets)))][::2]
