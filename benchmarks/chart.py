@@ -23,14 +23,14 @@ NO_PEER = re.compile(r"evenshard|the same|bare|pread")
 
 def draw(figures: dict[str, dict[str, tuple[float, float]]], path: Path) -> None:
     bars = []
-    for name, caption in SHOWN.items():
+    for name in filter(figures.get, SHOWN):
         (ours, _), *_ = figures[name].values()
         peers = [
             (seconds / ours, label)
             for label, (seconds, _) in figures[name].items()
             if not NO_PEER.match(label)
         ]
-        bars.append((caption, *min(peers)))
+        bars.append((SHOWN[name], *min(peers)))
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "evenshard", "font.size": 10})
     figure, axes = plt.subplots(figsize=(8, 0.36 * len(bars) + 0.9), layout="constrained")
     captions, ratios, names = zip(*reversed(bars), strict=True)
