@@ -421,14 +421,16 @@ def test_a_tar_is_listed_as_it_was_written_and_a_cut_is_never_missed(members, fo
 
 def test_a_label_file_may_be_gzipped_and_have_decimal_commas(tmp_path):
     root = tree(tmp_path / "photos", ["a.jpg", "b.jpg"])
-    text = "id;label;weight;sizes\na;cat;3,5;1,200\nb;dog;20;7\n"
+    text = "id;label;weight;sizes\na;cat;3,5;1.200\nb;dog;20;7\n"
     tree(tmp_path, {"labels.csv.gz": gzip.compress(text.encode()), "wide.csv": text.encode("utf-16")})
     found = look(root, labels=tmp_path / "labels.csv.gz")
     assert found.classes == {"a.jpg": ["cat"], "b.jpg": ["dog"]}
     assert [(row["column/weight"], row["column/sizes"]) for row in found.rows.values()] == [
-        (3.5, "1,200"),
-        (20, "7"),
+        (3.5, 1200),
+        (20, 7),
     ]
+    alone = tree(tmp_path, {"alone.csv": "id;label;sizes\na;cat;1.200\nb;dog;7\n"}) / "alone.csv"
+    assert [row["column/sizes"] for row in look(root, labels=alone).rows.values()] == ["1.200", "7"]
     with pytest.raises(DataError, match="wide.csv line 1: .*save it as UTF-8$"):
         look(root, labels=tmp_path / "wide.csv")
 

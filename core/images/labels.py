@@ -130,7 +130,7 @@ def follow_lists(
 def join_labels(
     samples: pa.Table, inputs: tuple[Input, ...], label: str | None, divided: bool, notes: Notes, work: str
 ) -> Labelled:
-    from evenshard.core.tables.sheet import read_sheet, typed_column
+    from evenshard.core.tables.sheet import read_sheet, typed_columns
 
     tables, claims = [], []
     for file in _read(inputs, work):
@@ -175,12 +175,11 @@ def join_labels(
     first = np.full(len(samples), -1)
     first[rows[::-1]] = np.arange(len(rows))[::-1]
     features = []
-    for name, column in texts.items():
+    for name, (values, feature) in zip(texts, typed_columns(texts, sheet.separator), strict=True):
         if name.startswith("image/"):
             raise DataError(
                 f'{inputs[0].path}: the column "{name}" would hide a key of the record: rename it'
             )
-        values, feature = typed_column(name, column, sheet.separator)
         samples = samples.append_column(COLUMN + name, values.take(pa.array(first, mask=first < 0)))
         features.append(feature)
     return Labelled(samples, tuple(features), target)

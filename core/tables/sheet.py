@@ -1,13 +1,14 @@
 """Small CSV files that are read whole, such as label files and box lists."""
 
+import contextlib
 import dataclasses
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenshard.core import columns
 from evenshard.core.errors import DataError
 from evenshard.core.layout import Feature
 from evenshard.core.model import Reject
@@ -58,14 +59,27 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     )
 
 
-def typed_column(name: str, texts: columns.Column, separator: str = ",") -> tuple[pa.Array, Feature]:
+def typed_columns(texts: dict[str, pa.Array], separator: str) -> Iterator[tuple[pa.Array, Feature]]:
+    """As `typed_column`, by the decimal mark that they show. What can be read in two ways stays as written."""
+    texts = {name: column.cast(pa.string()) for name, column in texts.items()}
+
+    def mark_of(*names: str) -> str | None:
+        cells = pa.concat_arrays([texts[name] for name in names])
+        by_row = np.arange(len(cells)).reshape(len(names), -1).T.ravel()
+        return decimal_mark(cells.take(by_row), names, separator, "")
+
+    shared = None
+    with contextlib.suppress(DataError):
+        shared = mark_of(*texts) if texts else None
+    for name, column in texts.items():
+        try:
+            yield typed_column(name, column, shared or mark_of(name))
+        except DataError:
+            yield _as_texts(name, column)
+
+
+def typed_column(name: str, texts: pa.Array, decimal: str | None = None) -> tuple[pa.Array, Feature]:
     """A column of text as a table would store it: int64, float32, float64 or text, null where missing."""
-    texts = columns.whole(texts.cast(pa.string())).fill_null("")
-    # Beside semicolons, 3,5 is a number. A column that can be read in two ways stays as it was written.
-    try:
-        decimal = decimal_mark(texts, [name], separator, name)
-    except DataError:
-        return _as_texts(name, texts)
     found = numbers.parse(texts, np.zeros(1, np.int64), decimal)
     feature = numbers.feature_of(name, numbers.dtype_of(found.seen[0]))
     if feature.dtype == "string":
