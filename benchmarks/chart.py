@@ -39,6 +39,6 @@ def draw(figures: dict[str, dict[str, tuple[float, float]]], path: Path) -> None
         drawn, [f"{ratio:.1f}×  {name}" for ratio, name in zip(ratios, names, strict=True)], padding=4
     )
     axes.axvline(1, color="#222222", linewidth=0.8)
-    axes.set(xlim=(0, max(ratios) * 1.55), xlabel="times as fast as the fastest peer, on two cores")
+    axes.set(xlim=(0, max(ratios) * 1.85), xlabel="times as fast as the fastest peer, on two cores")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
