@@ -99,11 +99,7 @@ def tar_readers(work: str, count: int, *readers: str) -> Callable[[Path, Path], 
 
 def records(make: Make) -> Callable[[Path, Path], Contenders]:
     def contenders(folder: Path, output: Path) -> Contenders:
-        source = make(folder)
-        old = made(
-            Path(f"{source}.records"),
-            lambda path: subprocess.run(images(source, path, "--quick"), check=True, capture_output=True),
-        )
+        old = built("images", make(folder), "--shards", "16", "--quick", name="records")
         return {
             "evenshard": evenshard("records", "--input", old, "--output", output, "--shards", "16"),
             "tf.data and TFRecordWriter loop": script("records_loop", old, output),

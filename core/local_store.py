@@ -115,7 +115,8 @@ def cache_folder() -> str:
 
 def _read_together(ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]:
     """All are announced before any is waited for: small ones that are not cached then come far sooner."""
-    opened: dict[str, Any] = {}  # descriptors, or errors
+    opened: dict[str, int] = {}
+    failed: dict[str, OSError] = {}
     announce = getattr(os, "posix_fadvise", None) if len(ranges) > 1 else None
     found: list[bytes | OSError] = []
     end = 0
@@ -125,22 +126,18 @@ def _read_together(ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSErr
             try:
                 if path not in opened:
                     opened[path] = os.open(path, os.O_RDONLY)
-                if announce and size and not follows and isinstance(opened[path], int):
+                if announce and size and not follows:
                     announce(opened[path], offset, size, os.POSIX_FADV_WILLNEED)
             except OSError as error:
-                opened.setdefault(path, error)
+                failed[path] = error  # counts only where the file did not open
         for path, offset, size in ranges:
             try:
-                descriptor = opened[path]
-                found.append(
-                    descriptor if isinstance(descriptor, OSError) else os.pread(descriptor, size, offset)
-                )
+                found.append(os.pread(opened[path], size, offset) if path in opened else failed[path])
             except OSError as error:
                 found.append(error)
     finally:
         for descriptor in opened.values():
-            if isinstance(descriptor, int):
-                os.close(descriptor)
+            os.close(descriptor)
     return found
 
 

@@ -37,7 +37,7 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     """`where` names the file in messages. A first row that might be either is data."""
     if len(data) > MAX_BYTES:
         raise DataError(f"{where} is over 1 GB, the limit for a file that is read whole: divide it")
-    as_text(data, where)
+    as_text(data, where)  # for its message: that of tables names --charset, which these files do not have
     dialect = sniff(
         data[:_HEAD],
         len(data) <= _HEAD,
