@@ -1,24 +1,11 @@
-"""Maps the four top-level folders into the one `evenshard` package."""
+"""Maps `pipeline/` and `transforms/` into the package. All else lies in `src/`, where its import says."""
 
-from pathlib import Path
+from setuptools import find_packages, setup
 
-from setuptools import setup
-
-FOLDERS = {
-    "evenshard": "pipeline",
-    "evenshard.transforms": "transforms",
-    "evenshard.core": "core",
-    "evenshard.readers": "readers",
-}
-
-package_dir = {
-    ".".join((package, *init.parent.relative_to(folder).parts)): init.parent.as_posix()
-    for package, folder in FOLDERS.items()
-    for init in sorted(Path(folder).rglob("__init__.py"))
-}
+OUTSIDE = {"evenshard.pipeline": "pipeline", "evenshard.transforms": "transforms"}
 
 setup(
-    packages=list(package_dir),
-    package_dir=package_dir,
+    packages=[*find_packages("src"), *OUTSIDE],
+    package_dir={"evenshard": "src/evenshard", **OUTSIDE},
     package_data={"": ["py.typed", "*.css"]},
 )

@@ -8,15 +8,15 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from evenshard.core import declare
-from evenshard.core.errors import DataError, UsageError
-from evenshard.core.options import Build, SourceOptions
-from evenshard.core.workers import Workers, importing
-from evenshard.flags import local_choices
-from evenshard.progress import Progress
+from evenshard.common import option_spec
+from evenshard.errors import DataError, UsageError
+from evenshard.pipeline.flags import local_choices
+from evenshard.pipeline.progress import Progress
+from evenshard.sources.options import Build, SourceOptions
+from evenshard.steps.workers import Workers, importing
 
 if TYPE_CHECKING:
-    from evenshard.core.manifest import Manifest
+    from evenshard.format.manifest import Manifest
 
 # Beam loads these if it can, for connectors that a local build never uses. They are half of its start-up.
 _BEAM_EXTRAS = (
@@ -73,7 +73,7 @@ def run_build(
 ) -> Result:
     """`own_process` says that nothing else will use Beam in this process."""
     try:
-        folder = declare.path(output)
+        folder = option_spec.path(output)
     except ValueError as error:
         raise UsageError(f"--output: {error}") from None
     progress = Progress(quiet)
@@ -100,21 +100,20 @@ def _build(
 ) -> Result:
     started = time.monotonic()
     if options.dry_run:
-        from evenshard.dry_run import dry_run
+        from evenshard.pipeline.dry_run import dry_run
 
         return Result(None, {}, dry_run(source, options, folder, beam_args))
     local, count = local_choices(beam_args)
     with contextlib.ExitStack() as cleanup:
         # These start first, so that their imports overlap with ours.
-        package = type(source).__module__.rpartition(".")[0]
-        workers = Workers(count, ("evenshard.core.publish", f"{package}.source")) if local else None
+        workers = Workers(count, ("evenshard.steps.publish", source.module)) if local else None
         if workers:
             cleanup.callback(workers.stop)
             if own_process:
                 with importing(hidden=_BEAM_EXTRAS):
                     importlib.import_module("apache_beam.runners.portability.fn_api_runner")
-        from evenshard import runner, summary
+        from evenshard.pipeline import overview, runner
 
         if not runner.run(source, options, folder, beam_args, workers, progress):
             return Result(None, {}, f"The job for {folder} was described, and not waited for.")
-    return Result(*summary.summarize(folder, time.monotonic() - started))
+    return Result(*overview.summarize(folder, time.monotonic() - started))

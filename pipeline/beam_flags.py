@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
-from evenshard.core.errors import UsageError
-from evenshard.flags import every_flag
+from evenshard.errors import UsageError
+from evenshard.pipeline.flags import every_flag
 
 
 class _Parser(_BeamArgumentParser):
@@ -26,7 +26,7 @@ class _Options(PipelineOptions):
 def pipeline_options(arguments: list[str], local: bool = False) -> PipelineOptions:
     """Beam would pass over a flag that it does not know, and a mistyped option would go unseen."""
     if arguments:
-        from evenshard import cluster  # noqa: F401  (it declares some of Flink's flags)
+        from evenshard.pipeline import cluster  # noqa: F401  (it declares some of Flink's flags)
 
         parser = _Parser(allow_abbrev=False, conflict_handler="resolve")
         for options in PipelineOptions.__subclasses__():

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from evenshard.core import declare
-from evenshard.core.errors import EvenshardError, UsageError
-from evenshard.core.options import Build
-from evenshard.core.version import VERSION
-from evenshard.flags import SOURCES, add_flags, given
-from evenshard.progress import printable
+from evenshard.common import option_spec
+from evenshard.errors import EvenshardError, UsageError
+from evenshard.pipeline.flags import SOURCES, add_flags, given
+from evenshard.pipeline.progress import printable
+from evenshard.sources.options import Build
+from evenshard.version import VERSION
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -41,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("path", nargs="+", metavar="PATH", help="a dataset, or TFRecord files")
     sub.add_argument("--split", help="the split to take records from (default: the first)")
     sub.add_argument(
-        "--records", type=declare.whole(0, 10_000), default=3, metavar="N", help="how many to show"
+        "--records", type=option_spec.whole(0, 10_000), default=3, metavar="N", help="how many to show"
     )
     sub.add_argument("--json", action="store_true", help="print JSON")
     sub.add_argument("--save", metavar="FOLDER", help="save those records' images here, with boxes drawn")
@@ -58,14 +58,14 @@ def run(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
     try:
         source = next((each for each in SOURCES if each.kind == arguments.command), None)
         if source:
-            from evenshard.api import run_build
+            from evenshard.pipeline.api import run_build
 
             what, how = source(**given(arguments, source)), Build(**given(arguments, Build))
             run_build(what, arguments.output, how, rest, own_process=own_process)
         elif rest:
             raise UsageError(f"{arguments.command} does not take {rest[0]}")
         else:
-            from evenshard import commands
+            from evenshard.pipeline import commands
 
             getattr(commands, arguments.command)(arguments)
     except BrokenPipeError:

@@ -21,12 +21,12 @@ from apache_beam.runners.runner import PipelineResult, PipelineState
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from evenshard.core import storage
-from evenshard.core.errors import DataError, UsageError
-from evenshard.core.version import VERSION
+from evenshard import storage
+from evenshard.errors import DataError, UsageError
+from evenshard.version import VERSION
 
 # In an editable install these lie in folders of their own.
-_PACKAGES = ("evenshard", "evenshard.core", "evenshard.readers", "evenshard.transforms")
+_PACKAGES = ("evenshard", "evenshard.pipeline", "evenshard.transforms")
 
 
 class FlinkJobOptions(PipelineOptions):
@@ -76,7 +76,7 @@ def wait(result: PipelineResult) -> None:
 
     def is_foreign(record: logging.LogRecord) -> bool:
         # Beam logs a worker's whole traceback. Our own errors are shown as their message alone.
-        return "evenshard.core.errors." not in record.getMessage()
+        return "evenshard.errors." not in record.getMessage()
 
     logging.getLogger().addFilter(is_foreign)
     try:

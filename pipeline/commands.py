@@ -15,20 +15,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenshard import summary
-from evenshard.core import declare, example_parse, files, record_files, record_scan, storage
-from evenshard.core.errors import DataError, UsageError
-from evenshard.core.example_parse_proto import NotExamples
-from evenshard.core.layout import Feature, Pixels
-from evenshard.core.manifest import MANIFEST, to_json
-from evenshard.core.words import counted, in_bytes
-from evenshard.progress import printable
+from evenshard import storage
+from evenshard.common import option_spec
+from evenshard.common.formatting import counted, in_bytes
+from evenshard.errors import DataError, UsageError
+from evenshard.format import example_parse, record_files, record_scan
+from evenshard.format.example_parse_proto import NotExamples
+from evenshard.format.manifest import MANIFEST, to_json
+from evenshard.format.record_schema import Feature, Pixels
+from evenshard.pipeline import overview
+from evenshard.pipeline.progress import printable
+from evenshard.storage import files
 
 _SHOWN_VALUES, _SHOWN_LETTERS, _INFERRED_FROM = 8, 200, 200
 
 
 def verify(arguments: argparse.Namespace) -> None:
-    from evenshard.core.verify import verify
+    from evenshard.format.verify import verify
 
     shards = verify(_path(arguments.path)).shards()
     records, size = sum(shard.records for shard in shards), sum(shard.bytes for shard in shards)
@@ -91,21 +94,21 @@ def inspect(arguments: argparse.Namespace) -> None:
 
 def _path(text: str) -> str:
     try:
-        return declare.path(text)
+        return option_spec.path(text)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
 def _dataset(folder: str, split: str | None, count: int) -> _Seen:
-    manifest, statistics, text = summary.summarize(folder)
-    split = declare.split_name(split) if split else next(iter(manifest.splits))
+    manifest, statistics, text = overview.summarize(folder)
+    split = option_spec.split_name(split) if split else next(iter(manifest.splits))
     if split not in manifest.splits:
         raise UsageError(f"--split: {folder} has no {split}, only {', '.join(manifest.splits)}")
     paths = [storage.join(folder, manifest.root, shard.file) for shard in manifest.splits[split].shards]
     found = (
         record
         for path in paths
-        for file, _ in record_files.find(declare.Input(path))
+        for file, _ in record_files.find(option_spec.Input(path))
         for record in _payloads(file)
     )
     facts = dataclasses.asdict(manifest) | {"statistics": statistics}
@@ -115,7 +118,7 @@ def _dataset(folder: str, split: str | None, count: int) -> _Seen:
 def _foreign(paths: list[str], count: int) -> _Seen:
     counts, payloads = {}, list[bytes]()
     for file in [
-        file for path in paths for file, is_data in record_files.find(declare.Input(path)) if is_data
+        file for path in paths for file, is_data in record_files.find(option_spec.Input(path)) if is_data
     ]:
         with tempfile.TemporaryDirectory() as work:
             plain = files.inflated(file, work) if record_files.is_compressed(file) else file
@@ -130,7 +133,7 @@ def _foreign(paths: list[str], count: int) -> _Seen:
     text += f" of {min(each):,} to {max(each):,} each, {size}\n  "
     try:
         features = example_parse.infer_features(payloads)
-        text += summary.content(features, None)
+        text += overview.content(features, None)
     except NotExamples as error:
         features, text = (), text + str(error)
     facts = {
@@ -173,7 +176,7 @@ def _shown(value: Any, whole: bool) -> Any:
 
 
 def _save(rows: list[dict[str, Any]], image: Pixels | None, folder: str) -> int:
-    from evenshard.core.images import formats, png, preview
+    from evenshard.imaging import formats, png, preview
 
     saved = 0
     for number, row in enumerate(rows):

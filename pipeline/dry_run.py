@@ -4,46 +4,47 @@ import tempfile
 
 import numpy as np
 
-from evenshard.core import census, inspection, output, steps, tfrecord
-from evenshard.core.classes import number_classes
-from evenshard.core.errors import DataError
-from evenshard.core.job import Job
-from evenshard.core.options import Build, SourceOptions
-from evenshard.core.plan.dealing import shard_count
-from evenshard.core.plan.splitting import apportion
-from evenshard.core.tally import merge
-from evenshard.core.words import counted, in_bytes, some
-from evenshard.summary import content, tallied
+from evenshard.common.formatting import counted, in_bytes, some
+from evenshard.errors import DataError
+from evenshard.format import tfrecord
+from evenshard.pipeline.overview import content, tallied
+from evenshard.plan.balancing import shard_count
+from evenshard.plan.splitting import apportion
+from evenshard.sources.classes import number_classes
+from evenshard.sources.options import Build, SourceOptions
+from evenshard.stats.accumulators import merge
+from evenshard.steps import dataset_summary, inspection, output, references
+from evenshard.steps.job import Job
 
 _SAMPLE = 6  # tasks
 
 
 def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[str]) -> str:
     if beam_args:
-        from evenshard.beam_flags import pipeline_options
+        from evenshard.pipeline.beam_flags import pipeline_options
 
         pipeline_options(beam_args)
     with tempfile.TemporaryDirectory() as work:
         job = Job.of(source, build, folder, local=True, work=work)
         output.check(job)
-        listed, every, layout, tickets = inspection.inspect_here(job, _SAMPLE)
-        totals = merge({"records": {}, "classes": {}}, listed.ticket.tally)
-        for ticket in tickets:
-            merge(totals, ticket.tally)
-        if layout is None or not totals["records"]:
+        listed, every, schema, handles = inspection.inspect_here(job, _SAMPLE)
+        totals = merge({"records": {}, "classes": {}}, listed.handle.tally)
+        for handle in handles:
+            merge(totals, handle.tally)
+        if schema is None or not totals["records"]:
             raise DataError("\n  ".join(["no record could be read", *totals["shown"][:3]]))
 
-        whole, listing = len(tickets) == len(every), listed.listing
+        whole, listing = len(handles) == len(every), listed.listing
         cost = sum(task.cost for task in every)
         scale = cost / max(1, totals["input_bytes"])
         found = sorted(
             {*(listing.classes or ()), *(name for each in totals["classes"].values() for name in each)}
         )
-        final, numbers = number_classes(found, listing.class_numbers, build, layout)
+        final, numbers = number_classes(found, listing.class_numbers, build, schema)
         position = {name: i for i, name in enumerate(numbers)}
-        zeros = np.zeros(len(tickets), np.int64)
-        sample = census.Census(
-            layout,
+        zeros = np.zeros(len(handles), np.int64)
+        sample = dataset_summary.DatasetSummary(
+            schema,
             {},
             numbers,
             {name: position[final[name]] for name in found},
@@ -58,9 +59,11 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
         sizes = (
             np.concatenate(
                 [
-                    job.source.encode(steps.load_refs(sample, ticket).table, ticket.cargo(), layout).lengths
-                    for ticket in tickets
-                    if ticket.tally["records"]
+                    job.source.encode(
+                        references.load_refs(sample, handle).table, handle.row_data(), schema
+                    ).lengths
+                    for handle in handles
+                    if handle.tally["records"]
                 ]
             )
             + tfrecord.FRAMING
@@ -68,7 +71,7 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
 
     records = {split: round(count * scale) for split, count in totals["records"].items()}
     records = listing.records if listing.records and not whole else records
-    splits, size = census.expected_splits(build, records), sizes.sum() * scale
+    splits, size = dataset_summary.expected_splits(build, records), sizes.sum() * scale
     total, about = sum(records.values()), "" if whole else "about "
     lines = [
         f"dry run: {in_bytes(cost)} of input would make {about}{counted(total, 'record')}, {about}{in_bytes(size)}"
@@ -80,7 +83,7 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
     if numbers:
         least = "" if whole or listing.classes or listing.class_numbers else "at least "
         lines.append(f"{least}{counted(len(numbers), 'class', 'classes')}: {some(numbers, 20)}")
-    lines.append(content(layout.features, layout.image))
+    lines.append(content(schema.features, schema.image))
     lines += [
         f"{title}: {tallied(totals[key])}"
         for title, key in (("repaired", "repairs"), ("not data", "skipped"))

@@ -4,28 +4,28 @@ import argparse
 import dataclasses
 from typing import Any
 
-from evenshard.core import declare
-from evenshard.core.arrays.options import Arrays
-from evenshard.core.errors import UsageError
-from evenshard.core.images.options import Images
-from evenshard.core.options import Build, SourceOptions
-from evenshard.core.records.options import Records
-from evenshard.core.tables.options import Table
+from evenshard.common import option_spec
+from evenshard.errors import UsageError
+from evenshard.sources.arrays.options import Arrays
+from evenshard.sources.images.options import Images
+from evenshard.sources.options import Build, SourceOptions
+from evenshard.sources.tables.options import Table
+from evenshard.sources.tfrecords.options import Records
 
 SOURCES: tuple[type[SourceOptions], ...] = (Images, Table, Arrays, Records)
-_EVERY: tuple[type[declare.Options], ...] = (Build, *SOURCES)
+_EVERY: tuple[type[option_spec.Options], ...] = (Build, *SOURCES)
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
 
 
-def spellings(name: str, default: Any, flag: declare.Flag) -> dict[str, bool | None]:
+def spellings(name: str, default: Any, flag: option_spec.Flag) -> dict[str, bool | None]:
     """Each flag of an option, with the value that it sets where it is a switch."""
     if flag.metavar:
-        return {declare.spelled(name): None}
-    both: dict[str, bool | None] = {declare.spelled(name): True, declare.spelled(f"no_{name}"): False}
+        return {option_spec.spelled(name): None}
+    both: dict[str, bool | None] = {option_spec.spelled(name): True, option_spec.spelled(f"no_{name}"): False}
     return {text: value for text, value in both.items() if value is not default}
 
 
-def described(default: Any, flag: declare.Flag) -> str:
+def described(default: Any, flag: option_spec.Flag) -> str:
     shown = flag.metavar and default not in (None, dataclasses.MISSING, ())
     return flag.help + (f" (default: {default})" if shown else "")
 
@@ -34,7 +34,7 @@ def every_flag() -> list[str]:
     return [text for options in _EVERY for each in options.flags() for text in spellings(*each)]
 
 
-def add_flags(group: Any, options: type[declare.Options]) -> None:
+def add_flags(group: Any, options: type[option_spec.Options]) -> None:
     for name, default, flag in options.flags():
         for text, value in spellings(name, default, flag).items():
             settings: dict[str, Any] = {"action": "store_const", "const": value}
@@ -45,7 +45,7 @@ def add_flags(group: Any, options: type[declare.Options]) -> None:
             group.add_argument(text, dest=name, default=argparse.SUPPRESS, help=help, **settings)
 
 
-def given(arguments: argparse.Namespace, options: type[declare.Options]) -> dict[str, Any]:
+def given(arguments: argparse.Namespace, options: type[option_spec.Options]) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name, _, _ in options.flags() if name in arguments}
 
 
@@ -53,7 +53,7 @@ def local_choices(beam_args: list[str]) -> tuple[bool, int | None]:
     """Whether the run is local, and on how many cores. Known before Beam is imported."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--runner", default="DirectRunner")
-    parser.add_argument("--direct_num_workers", type=declare.whole(0, 1024), default=0)
+    parser.add_argument("--direct_num_workers", type=option_spec.whole(0, 1024), default=0)
     try:
         found = parser.parse_known_args(beam_args)[0]
     except argparse.ArgumentError as error:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-from evenshard.core.words import in_bytes
+from evenshard.common.formatting import in_bytes
 
 _BAR = 24
 

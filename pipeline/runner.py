@@ -8,13 +8,14 @@ import tempfile
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from evenshard.beam_flags import pipeline_options
-from evenshard.core import output, storage
-from evenshard.core.errors import DataError, EvenshardError, UsageError
-from evenshard.core.job import Job
-from evenshard.core.options import Build, SourceOptions
-from evenshard.core.workers import Workers
-from evenshard.progress import Progress
+from evenshard import storage
+from evenshard.errors import DataError, EvenshardError, UsageError
+from evenshard.pipeline.beam_flags import pipeline_options
+from evenshard.pipeline.progress import Progress
+from evenshard.sources.options import Build, SourceOptions
+from evenshard.steps import output
+from evenshard.steps.job import Job
+from evenshard.steps.workers import Workers
 from evenshard.transforms import LocalRunner, RunJob
 
 
@@ -35,7 +36,7 @@ def run(
         job = Job.of(source, build, folder, local=workers is not None)
         try:
             output.check(job)
-            storage.delete_tree(storage.join(job.work, "parcels"))
+            storage.delete_tree(storage.join(job.work, "shuffle"))
             if workers:
                 pipeline = beam.Pipeline(LocalRunner(workers, progress.advance), options)
                 os.rmdir(pipeline.local_tempdir)  # for staging, and only `Pipeline.run` would delete it
@@ -53,7 +54,7 @@ def run(
 
 
 def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
-    from evenshard import cluster
+    from evenshard.pipeline import cluster
 
     cluster.check_reach(options, [job.output, *job.inputs])
     with tempfile.TemporaryDirectory() as scratch:
@@ -72,7 +73,7 @@ def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
         except Exception as error:
             # A worker's error arrives as the text of its traceback.
             ours = re.findall(
-                r"evenshard\.core\.errors\.(\w+): (.*?)(?: \[while running|\n\n|\Z)", str(error), re.DOTALL
+                r"evenshard\.errors\.(\w+): (.*?)(?: \[while running|\n\n|\Z)", str(error), re.DOTALL
             )
             if ours:
                 raise (UsageError if ours[-1][0] == "UsageError" else DataError)(

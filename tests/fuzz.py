@@ -23,9 +23,10 @@ from pictures import encoded, inspected, jpeg, pixels, tarred, tree
 from PIL import Image
 
 import evenshard
-from evenshard.core import columns, example, example_parse, tfrecord
-from evenshard.core.layout import Feature
-from evenshard.core.rope import Rope
+from evenshard.common import columns
+from evenshard.format import example, example_parse, tfrecord
+from evenshard.format.record_schema import Feature
+from evenshard.format.rope import Rope
 
 TOKENS = [bytes([byte]) for byte in b'\0\xff"\n\r, /'] + b"-1 1e999 nan null [] {} 7777777777".split()
 TOKENS += [b"\xff\xff\xff\x7f", b"9" * 25, "é".encode(), b"\x80" * 9 + b"\x01"]

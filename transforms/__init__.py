@@ -1,6 +1,6 @@
 """Beam PTransforms. `WriteDataset` is a whole build; the others are its steps, which share a `Job`."""
 
-from evenshard.core.job import Job
+from evenshard.steps.job import Job
 from evenshard.transforms.dataset import RunJob, WriteDataset, WriteShards
 from evenshard.transforms.local_runner import LocalRunner
 from evenshard.transforms.planning import Measure, Place, Split

@@ -7,11 +7,12 @@ import apache_beam as beam
 from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner, SwitchingDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from evenshard.core import declare, publish, steps
-from evenshard.core.errors import UsageError
-from evenshard.core.job import Job
-from evenshard.core.manifest import Shard
-from evenshard.core.options import Build, SourceOptions
+from evenshard.common import option_spec
+from evenshard.errors import UsageError
+from evenshard.format.manifest import Shard
+from evenshard.sources.options import Build, SourceOptions
+from evenshard.steps import placing, publish
+from evenshard.steps.job import Job
 from evenshard.transforms.local_runner import Advance
 from evenshard.transforms.planning import Measure, Place, Split
 from evenshard.transforms.reading import Inspect, ListInputs
@@ -24,23 +25,23 @@ class RunJob(Step):
     def expand(self, begin: Any) -> beam.PCollection:
         job, pipeline = self.job, begin.pipeline
         tasks, listed = begin | ListInputs(job)
-        tickets, census, notes = (tasks, listed) | Inspect(job)
-        batches = (tickets, census) | Split(job)
-        statistics = (batches, census) | Measure(job)
+        handles, summary, notes = (tasks, listed) | Inspect(job)
+        batches = (handles, summary) | Split(job)
+        statistics = (batches, summary) | Measure(job)
         if job.build.normalize or job.build.preprocess:
             from evenshard.transforms.preprocess import Preprocess
 
             step = Preprocess(job)
-            batches, census, statistics = (batches, census, statistics) | step
+            batches, summary, statistics = (batches, summary, statistics) | step
             job = step.job
-        placed, plan, counts = (batches, census) | Place(job)
-        shards = (placed, census, plan) | WriteShards(job)
+        placed, plan, counts = (batches, summary) | Place(job)
+        shards = (placed, summary, plan) | WriteShards(job)
         return once(
             pipeline,
             publish.publish,
             job,
             Every(shards),
-            One(census),
+            One(summary),
             One(statistics),
             Every(counts),
             One(listed),
@@ -52,11 +53,11 @@ class WriteShards(Step):
     """Regroups each batch's records by shard, and has each shard written by one worker."""
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        placed, census, plan = inputs
+        placed, summary, plan = inputs
         pieces = (
-            each(placed, steps.regroup, self.job, One(census), many=True) | "ByShard" >> beam.GroupByKey()
+            each(placed, placing.regroup, self.job, One(summary), many=True) | "ByShard" >> beam.GroupByKey()
         )
-        return each(pieces, publish.write, self.job, One(census), One(plan), watch=_was_written)
+        return each(pieces, publish.write, self.job, One(summary), One(plan), watch=_was_written)
 
 
 def _was_written(shard: Shard) -> Advance:
@@ -71,7 +72,7 @@ class WriteDataset(beam.PTransform):
 
     def __init__(self, source: SourceOptions, output: str | os.PathLike[str], **options: Any) -> None:
         super().__init__()
-        self.source, self.output, self.build = source, declare.path(output), Build(**options)
+        self.source, self.output, self.build = source, option_spec.path(output), Build(**options)
         if self.build.dry_run:
             raise UsageError("a dry run needs no pipeline: call evenshard.build(..., dry_run=True)")
 

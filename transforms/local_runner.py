@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.worker.statesampler import StateSampler
 
-from evenshard.core.workers import Stopped, Workers
+from evenshard.steps.workers import Stopped, Workers
 
 Advance = tuple[str, int, int]  # the phase, more work done, more work to do
 Watch = Callable[[Any], Advance]  # from a step's result

@@ -14,21 +14,22 @@ from typing import Any, NamedTuple, cast
 
 import apache_beam as beam
 
-from evenshard.core import storage
-from evenshard.core.census import Census
-from evenshard.core.errors import UsageError
-from evenshard.core.job import Job
-from evenshard.core.model import Source
-from evenshard.core.preprocessing import scales
-from evenshard.core.preprocessing.outcome import Outcome, Transformed
-from evenshard.core.split_names import TRAIN
-from evenshard.core.steps import Assigned
+from evenshard import storage
+from evenshard.common.split_names import TRAIN
+from evenshard.errors import UsageError
+from evenshard.sources.model import Source
+from evenshard.steps.dataset_summary import DatasetSummary
+from evenshard.steps.job import Job
+from evenshard.steps.measuring import SplitStatistics
+from evenshard.steps.preprocessing import scales
+from evenshard.steps.preprocessing.outcome import Outcome, Transformed
+from evenshard.steps.references import Assigned
 from evenshard.transforms.running import Every, One, Step, each, once
 
 
 class Preprocessed(NamedTuple):
     batches: beam.PCollection  # Assigned
-    census: beam.PCollection  # one Census, with the final layout, once transform/ is whole
+    summary: beam.PCollection  # one DatasetSummary, with the final schema, once transform/ is whole
     statistics: beam.PCollection  # of the raw values
 
 
@@ -36,20 +37,20 @@ class Preprocess(Step):
     """Learns from train and changes every split. Afterwards, `self.job` encodes the changed batches."""
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> Preprocessed:
-        (batches, census, statistics), job = inputs, self.job
+        (batches, summary, statistics), job = inputs, self.job
         if job.build.normalize and job.build.preprocess:
             raise UsageError("--normalize and --preprocess each give the whole transform: use one of them")
         if job.build.normalize and job.options.get("quick"):
             raise UsageError("--normalize needs the pixel statistics, which --quick leaves out")
-        measured = Every(each(batches, prepare, job, One(census)))
+        measured = Every(each(batches, prepare, job, One(summary)))
         script = _script(job.build.preprocess) if job.build.preprocess else None
         outcome = once(
-            batches.pipeline, analyze, job, script, One(census), One(statistics), Every(batches), measured
+            batches.pipeline, analyze, job, script, One(summary), One(statistics), Every(batches), measured
         )
         self.job = dataclasses.replace(job, source=cast(Source, Transformed(job.source)))
         return Preprocessed(
-            each(batches, transform, job, One(census), One(outcome)),
-            outcome | beam.Map(_census),
+            each(batches, transform, job, One(summary), One(outcome)),
+            outcome | beam.Map(_summary),
             outcome | beam.Map(_statistics),
         )
 
@@ -69,17 +70,17 @@ def _script(path: str) -> tuple[str, bytes]:
 def analyze(
     job: Job,
     script: tuple[str, bytes] | None,
-    census: Census,
-    statistics: dict[str, Any],
+    summary: DatasetSummary,
+    statistics: dict[str, SplitStatistics],
     batches: Iterable[Assigned],
     measured: Iterable[Any],
 ) -> Outcome:
     if TRAIN not in statistics:
         raise UsageError(
-            f"the transform is learned from {TRAIN}, and the splits are {', '.join(census.splits)}"
+            f"the transform is learned from {TRAIN}, and the splits are {', '.join(summary.splits)}"
         )
-    train = sorted((b for b in batches if scales.train_rows(b, census).any()), key=lambda b: b.ticket.index)
-    return _tft().analyze(job, script, census, statistics, train, scales.learned(measured))
+    train = sorted((b for b in batches if scales.train_rows(b, summary).any()), key=lambda b: b.handle.index)
+    return _tft().analyze(job, script, summary, statistics, train, scales.learned(measured))
 
 
 def _tft() -> Any:
@@ -87,22 +88,22 @@ def _tft() -> Any:
     return importlib.import_module("evenshard.transforms.preprocess_tft")
 
 
-def prepare(job: Job, batch: Assigned, census: Census) -> Any:
+def prepare(job: Job, batch: Assigned, summary: DatasetSummary) -> Any:
     if not (
-        job.build.preprocess or any(scales.is_normalized(f, census.layout) for f in census.layout.features)
+        job.build.preprocess or any(scales.is_normalized(f, summary.schema) for f in summary.schema.features)
     ):
-        return batch.ticket.index, {}
+        return batch.handle.index, {}
     _tft()  # the workers import it side by side now, and not one after the other
-    return scales.measure_train(job, batch, census) if job.build.normalize else (batch.ticket.index, {})
+    return scales.measure_train(job, batch, summary) if job.build.normalize else (batch.handle.index, {})
 
 
-def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> Assigned:
-    return _tft().transform(job, batch, census, outcome) if outcome.inputs else batch
+def transform(job: Job, batch: Assigned, summary: DatasetSummary, outcome: Outcome) -> Assigned:
+    return _tft().transform(job, batch, summary, outcome) if outcome.inputs else batch
 
 
-def _census(outcome: Outcome) -> Census:
-    return outcome.census
+def _summary(outcome: Outcome) -> DatasetSummary:
+    return outcome.summary
 
 
-def _statistics(outcome: Outcome) -> dict[str, Any]:
+def _statistics(outcome: Outcome) -> dict[str, SplitStatistics]:
     return outcome.statistics

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from evenshard.core.errors import UsageError
-from evenshard.core.hashing import digest
-from evenshard.core.preprocessing.scales import Scale
+from evenshard.common.hashing import digest
+from evenshard.errors import UsageError
+from evenshard.steps.preprocessing.scales import Scale
 
 Tensors = dict[str, Any]
 MAX_VOCABULARY = 1_000_000

@@ -23,23 +23,26 @@ from tensorflow_metadata.proto.v0.schema_pb2 import TensorRepresentation
 from tensorflow_transform.tf_metadata import metadata_io
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapter, TensorAdapterConfig
 
-from evenshard.core import columns, inspection, storage
-from evenshard.core.census import Census
-from evenshard.core.errors import DataError, EvenshardError, UsageError
-from evenshard.core.job import Job
-from evenshard.core.layout import LABEL_KEY, NAME_KEY, Feature
-from evenshard.core.preprocessing import raw, scales
-from evenshard.core.preprocessing.outcome import (
+from evenshard import storage
+from evenshard.common import columns
+from evenshard.common.split_names import TRAIN
+from evenshard.errors import DataError, EvenshardError, UsageError
+from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature
+from evenshard.sources.tables.numbers import feature_of
+from evenshard.steps import inspection
+from evenshard.steps.dataset_summary import DatasetSummary
+from evenshard.steps.job import Job
+from evenshard.steps.measuring import SplitStatistics
+from evenshard.steps.preprocessing import raw, scales
+from evenshard.steps.preprocessing.outcome import (
     Outcome,
     Transformed,
-    final_layout,
+    final_schema,
     final_statistics,
     is_protected,
 )
-from evenshard.core.preprocessing.raw import Input
-from evenshard.core.split_names import TRAIN
-from evenshard.core.steps import Assigned
-from evenshard.core.tables.numbers import feature_of
+from evenshard.steps.preprocessing.raw import Input
+from evenshard.steps.references import Assigned
 from evenshard.transforms.preprocess_functions import Normalize, Script, Storable
 
 FOLDER = "transform"
@@ -49,25 +52,25 @@ IMAGE = "image"
 def analyze(
     job: Job,
     script: tuple[str, bytes] | None,
-    census: Census,
-    statistics: dict[str, Any],
+    summary: DatasetSummary,
+    statistics: dict[str, SplitStatistics],
     train: list[Assigned],
     moments: dict[str, scales.Scale],
 ) -> Outcome:
-    layout, inputs = census.layout, raw.inputs(job, census, statistics)
+    schema, inputs = summary.schema, raw.inputs(job, summary, statistics)
     function: Normalize | Script
     if script:
         function = Script(*script)
     else:
-        function, inputs = _normalizing(census, statistics, inputs, moments)
+        function, inputs = _normalizing(summary, statistics, inputs, moments)
     if not inputs:
         raise UsageError("the records have no feature that can be transformed")
-    protected = {NAME_KEY, LABEL_KEY, *(f.name for f in layout.features if is_protected(f.name, layout))}
+    protected = {NAME_KEY, LABEL_KEY, *(f.name for f in schema.features if is_protected(f.name, schema))}
     storable = Storable(
         function, frozenset(protected), frozenset(n for n in inputs if inputs[n].dtype == "float64")
     )
-    stamp = os.urandom(16).hex()  # the user's function may learn something else each time
-    staged = dataclasses.replace(census, stamp=stamp).staged(job)
+    fingerprint = os.urandom(16).hex()  # the user's function may learn something else each time
+    staged = dataclasses.replace(summary, fingerprint=fingerprint).staged(job)
 
     with tempfile.TemporaryDirectory() as scratch, _explained(job):
         folder = os.path.join(scratch, FOLDER)
@@ -77,7 +80,7 @@ def analyze(
             analyzed = tft.get_analyze_input_columns(storable, _adapter(inputs).TypeSpecs())
         wanted = {name: given for name, given in inputs.items() if name in analyzed}
         config = _config(wanted, _adapter(inputs).TypeSpecs())
-        read = functools.partial(_train_batch, job, census, wanted)
+        read = functools.partial(_train_batch, job, summary, wanted)
         # In a thread of its own: Beam keeps the state of the bundle that we are in by thread.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(_run_analyzers, storable, config, train if wanted else [], read, folder).result()
@@ -86,17 +89,17 @@ def analyze(
         _copy(folder, storage.join(staged, FOLDER))
 
     # What the function only hands on stays as it is, where a tensor would change its form.
-    exact = {n for n in storable.unchanged if n in (layout.label, layout.label_column) or n in protected}
+    exact = {n for n in storable.unchanged if n in (schema.label, schema.label_column) or n in protected}
     exact |= {name for name in storable.unchanged if inputs[name].feature.storage == "raw"}
     if not script:
-        exact = {f.name for f in layout.features if not scales.is_normalized(f, layout)}
-        if layout.image:
+        exact = {f.name for f in schema.features if not scales.is_normalized(f, schema)}
+        if schema.image:
             del outputs[IMAGE], inputs[IMAGE]
     outputs = {name: feature for name, feature in outputs.items() if name not in exact}
-    final, copied = final_layout(census, outputs, exact)
-    changes = outputs or final != layout
+    final, copied = final_schema(summary, outputs, exact)
+    changes = outputs or final != schema
     return Outcome(
-        dataclasses.replace(census, layout=final, stamp=stamp),
+        dataclasses.replace(summary, schema=final, fingerprint=fingerprint),
         final_statistics(statistics, copied),
         inputs if changes else {},
         copied,
@@ -104,23 +107,26 @@ def analyze(
 
 
 def _normalizing(
-    census: Census, statistics: dict[str, Any], inputs: dict[str, Input], moments: dict[str, scales.Scale]
+    summary: DatasetSummary,
+    statistics: dict[str, SplitStatistics],
+    inputs: dict[str, Input],
+    moments: dict[str, scales.Scale],
 ) -> tuple[Normalize, dict[str, Input]]:
-    layout = census.layout
-    changed = {name: given for name, given in inputs.items() if scales.is_normalized(given.feature, layout)}
+    schema = summary.schema
+    changed = {name: given for name, given in inputs.items() if scales.is_normalized(given.feature, schema)}
     texts = tuple(name for name, given in changed.items() if given.dtype == "string")
-    if layout.image is None:
-        label = {name: given for name, given in inputs.items() if name == layout.label_column}
+    if schema.image is None:
+        label = {name: given for name, given in inputs.items() if name == schema.label_column}
         return Normalize(moments, texts), (changed | label) if changed else {}
     if IMAGE in changed:
         raise UsageError(f'--normalize takes pixels as "{IMAGE}", and a column has that name: rename it')
-    pixels = statistics[TRAIN][0]["pixels"]["per_image"]
+    pixels = statistics[TRAIN].described["pixels"]["per_image"]
     (height, width), *others = {
-        (facts.get("height"), facts.get("width")) for _, facts, _ in statistics.values()
+        (each.facts.get("height"), each.facts.get("width")) for each in statistics.values()
     }
     # A transform's tensors have one shape, so images of several sizes go in as a batch of pixels.
     shape = (height, width) if height and width and not others else ()
-    image = Input(feature_of(IMAGE, "float32", (*shape, layout.image.channels)), "float32")
+    image = Input(feature_of(IMAGE, "float32", (*shape, schema.image.channels)), "float32")
     return Normalize(moments | {IMAGE: scales.scale(pixels["mean"], pixels["std"])}, texts), changed | {
         IMAGE: image
     }
@@ -141,9 +147,11 @@ def _adapter(inputs: dict[str, Input]) -> TensorAdapter:
     return TensorAdapter(_config(inputs))
 
 
-def _train_batch(job: Job, census: Census, wanted: dict[str, Input], batch: Assigned) -> pa.RecordBatch:
-    found = raw.record_batch(raw.load(job, census, batch.ticket, wanted), wanted)
-    return found.filter(scales.train_rows(batch, census))
+def _train_batch(
+    job: Job, summary: DatasetSummary, wanted: dict[str, Input], batch: Assigned
+) -> pa.RecordBatch:
+    found = raw.record_batch(raw.load(job, summary, batch.handle, wanted), wanted)
+    return found.filter(scales.train_rows(batch, summary))
 
 
 def _run_analyzers(
@@ -220,21 +228,21 @@ def _applied(model: Any, tensors: dict[str, Any]) -> dict[str, Any]:
     return model.transform_fn(tensors | unfed)
 
 
-def transform(job: Job, batch: Assigned, census: Census, outcome: Outcome) -> Assigned:
-    ticket, final = batch.ticket, outcome.census
-    table = raw.load(job, census, ticket, {*outcome.inputs, *outcome.copied.values()})
+def transform(job: Job, batch: Assigned, summary: DatasetSummary, outcome: Outcome) -> Assigned:
+    handle, final = batch.handle, outcome.summary
+    table = raw.load(job, summary, handle, {*outcome.inputs, *outcome.copied.values()})
     with _explained(job):
         tensors = _adapter(outcome.inputs).ToBatchTensors(raw.record_batch(table, outcome.inputs))
         outputs = _applied(_loaded(storage.join(final.staged(job), FOLDER))[0], tensors)
-    cargo = {
+    row_data = {
         f.name: table[outcome.copied[f.name]]
         if f.name in outcome.copied
         else _column(outputs[f.name], f, len(batch.splits))
-        for f in final.layout.features
+        for f in final.schema.features
     }
-    path = f"{ticket.path}.{final.stamp}"
-    suffixes = inspection.save_batch(path, ticket.refs(), pa.table(cargo, metadata=Transformed.MARK))
-    return Assigned(dataclasses.replace(ticket, path=path, suffixes=suffixes), batch.splits)
+    path = f"{handle.path}.{final.fingerprint}"
+    suffixes = inspection.save_batch(path, handle.refs(), pa.table(row_data, metadata=Transformed.MARK))
+    return Assigned(dataclasses.replace(handle, path=path, suffixes=suffixes), batch.splits)
 
 
 def _column(tensor: Any, feature: Feature, rows: int) -> pa.Array:

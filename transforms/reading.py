@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from evenshard.core import census, inspection, output
-from evenshard.core.inspection import Listed, Ticket
-from evenshard.core.model import Task
+from evenshard.sources.model import Task
+from evenshard.steps import dataset_summary, inspection, output
+from evenshard.steps.inspection import BatchHandle, Listed
 from evenshard.transforms.local_runner import Advance
 from evenshard.transforms.running import Every, One, Spread, Step, each, once
 
@@ -18,9 +18,9 @@ class Inputs(NamedTuple):
 
 
 class Inspected(NamedTuple):
-    tickets: beam.PCollection  # a Ticket for each batch that has records
-    census: beam.PCollection  # one Census
-    notes: beam.PCollection  # a Ticket for every batch, for its rejects
+    handles: beam.PCollection  # a BatchHandle for each batch that has records
+    summary: beam.PCollection  # one DatasetSummary
+    notes: beam.PCollection  # a BatchHandle for every batch, for its rejects
 
 
 class ListInputs(Step):
@@ -48,30 +48,32 @@ def _as_pair(item: Any) -> tuple[int, Any]:
 
 
 class Inspect(Step):
-    """Reads and checks every task, settles the layout, and numbers the classes."""
+    """Reads and checks every task, settles the schema, and numbers the classes."""
 
     def expand(self, inputs: Inputs) -> Inspected:
         tasks, listed = inputs
         job, pipeline = self.job, tasks.pipeline
         first = each(tasks, inspection.read, job, watch=_was_read)
-        layout = once(pipeline, inspection.agree, job, Every(first | beam.Map(_votes)))
-        settled = each(first, inspection.settle, job, One(layout))
-        counted = once(pipeline, census.take_census, job, One(listed), One(layout), Every(settled))
+        schema = once(pipeline, inspection.merge_schemas, job, Every(first | beam.Map(_observed)))
+        settled = each(first, inspection.settle, job, One(schema))
+        counted = once(
+            pipeline, dataset_summary.summarize_input, job, One(listed), One(schema), Every(settled)
+        )
         notes = settled | beam.Map(_slim)
         return Inspected(notes | beam.Filter(_has_records), counted, notes)
 
 
-def _was_read(item: tuple[Task, Ticket]) -> Advance:
+def _was_read(item: tuple[Task, BatchHandle]) -> Advance:
     return "reading", item[0].cost, 0
 
 
-def _votes(item: tuple[Task, Ticket]) -> dict[str, int]:
-    return item[1].tally["votes"]
+def _observed(item: tuple[Task, BatchHandle]) -> BatchHandle:
+    return dataclasses.replace(item[1], tally={})
 
 
-def _slim(ticket: Ticket) -> Ticket:
-    return dataclasses.replace(ticket, tally={"records": ticket.tally["records"]})
+def _slim(handle: BatchHandle) -> BatchHandle:
+    return dataclasses.replace(handle, tally={"records": handle.tally["records"]})
 
 
-def _has_records(ticket: Ticket) -> bool:
-    return bool(ticket.tally["records"])
+def _has_records(handle: BatchHandle) -> bool:
+    return bool(handle.tally["records"])

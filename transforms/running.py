@@ -8,8 +8,8 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
-from evenshard.core.job import Job
-from evenshard.core.workers import Shared
+from evenshard.steps.job import Job
+from evenshard.steps.workers import Shared
 from evenshard.transforms.local_runner import LocalRunner, Watch
 
 One, Every = beam.pvalue.AsSingleton, beam.pvalue.AsIter
@@ -116,18 +116,18 @@ def _ungrouped(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
 
 
 @beam.ptransform_fn
-def JoinToBatches(parcels: beam.PCollection, tickets: beam.PCollection) -> beam.PCollection:
-    """From parcels keyed by batch: (ticket, its parcels)."""
-    keyed = tickets | beam.Map(_keyed_ticket)
-    return (keyed, parcels) | beam.Flatten() | beam.GroupByKey() | beam.Map(_ticket_first)
+def JoinToBatches(blocks: beam.PCollection, handles: beam.PCollection) -> beam.PCollection:
+    """From blocks keyed by batch: (handle, its blocks)."""
+    keyed = handles | beam.Map(_keyed_handle)
+    return (keyed, blocks) | beam.Flatten() | beam.GroupByKey() | beam.Map(_handle_first)
 
 
-def _keyed_ticket(ticket: Any) -> tuple[int, Any]:
-    return ticket.index, ticket
+def _keyed_handle(handle: Any) -> tuple[int, Any]:
+    return handle.index, handle
 
 
-def _ticket_first(group: tuple[int, Iterable[Any]]) -> tuple[Any, list[Any]]:
+def _handle_first(group: tuple[int, Iterable[Any]]) -> tuple[Any, list[Any]]:
     values = list(group[1])
-    parcels = [value for value in values if isinstance(value, bytes | tuple)]
-    (ticket,) = (value for value in values if not isinstance(value, bytes | tuple))
-    return ticket, parcels
+    blocks = [value for value in values if isinstance(value, bytes | tuple)]
+    (handle,) = (value for value in values if not isinstance(value, bytes | tuple))
+    return handle, blocks

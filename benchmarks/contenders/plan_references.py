@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evenshard.core.hashing import mix
-from evenshard.core.plan import parts, splitting
+from evenshard.common.hashing import mix
+from evenshard.plan import partitions, splitting
 
 CLASSES, BATCH = 1000, 500_000
 
@@ -22,15 +22,15 @@ def main(count: int, folder: Path) -> None:
                 rows.tofile(file)
 
     def received(kind: str, key: int) -> np.ndarray:
-        return np.fromfile(folder / f"{kind}{key}", parts.REFERENCE)
+        return np.fromfile(folder / f"{kind}{key}", partitions.REFERENCE)
 
     folder.mkdir()
-    pieces, random = parts.part_count(count), np.random.default_rng(0)
+    pieces, random = partitions.part_count(count), np.random.default_rng(0)
     for first in range(0, count, BATCH):
         number = np.arange(first, first + BATCH)
         stratum, size = (random.random(BATCH) ** 2 * CLASSES).astype(int), random.lognormal(11.4, 0.6, BATCH)
-        rows = parts.made(
-            parts.REFERENCE,
+        rows = partitions.made(
+            partitions.REFERENCE,
             batch=first // BATCH,
             row=number - first,
             key=mix(number),
@@ -40,23 +40,25 @@ def main(count: int, folder: Path) -> None:
             labels=1,
             split=0,
         )
-        send("bucket", parts.bucketed(rows, pieces, 0))
-    sizes = [(folder / f"bucket{key}").stat().st_size // parts.REFERENCE.itemsize for key in range(pieces)]
+        send("bucket", partitions.bucketed(rows, pieces, 0))
+    sizes = [
+        (folder / f"bucket{key}").stat().st_size // partitions.REFERENCE.itemsize for key in range(pieces)
+    ]
     counts = []
     for key, wanted in enumerate(splitting.wanted_by_part(sizes, np.array([0.9, 0.1]))):
-        rows = parts.shuffled(received("bucket", key))
+        rows = partitions.shuffled(received("bucket", key))
         rows["split"] = splitting.assign_splits(rows["stratum"], None, wanted)
         rows.tofile(folder / f"bucket{key}")
-        counts.append(parts.count(key, rows, shuffle=True, by_content=True))
-    whole, before = parts.shape(counts, 2, None, shuffle=True)
+        counts.append(partitions.count(key, rows, shuffle=True, by_content=True))
+    whole, before = partitions.shape(counts, 2, None, shuffle=True)
     for key in range(pieces):
-        send("part", parts.route(received("bucket", key), whole, before[key], pieces))
+        send("part", partitions.to_partitions(received("bucket", key), whole, before[key], pieces))
 
     shards = int(whole.first_shard[-1])
     load, classes = np.zeros(shards), np.zeros((shards, CLASSES), np.int16)
     for key in range(pieces):
         rows = received("part", key)
-        places = parts.place(key, rows, whole, pieces)
+        places = partitions.place(key, rows, whole, pieces)
         rows, places = (
             each.take(np.argsort(each["batch"].astype(np.int64) << 32 | each["row"]))
             for each in (rows, places)

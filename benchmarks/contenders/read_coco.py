@@ -14,8 +14,8 @@ def with_pycocotools(path: str) -> int:
 def with_evenshard(path: str, count: str) -> int:
     import pyarrow as pa
 
-    from evenshard.core.boxes.annotations import read_annotations
-    from evenshard.core.declare import Input
+    from evenshard.common.option_spec import Input
+    from evenshard.sources.annotations.joining import read_annotations
 
     sys.path.append(str(Path(__file__).resolve().parents[1]))
     from inputs import name

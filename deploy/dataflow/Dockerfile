@@ -11,9 +11,8 @@ COPY --from=beam /opt/apache/beam /opt/apache/beam
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 
 COPY setup.py pyproject.toml README.md /src/
-COPY core /src/core
+COPY src /src/src
 COPY pipeline /src/pipeline
-COPY readers /src/readers
 COPY transforms /src/transforms
 RUN pip install --no-cache-dir /src "apache-beam[gcp]==${BEAM}" && rm -r /src
 COPY deploy/dataflow/launcher.py deploy/dataflow/parameters.py /template/

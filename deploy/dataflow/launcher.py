@@ -8,7 +8,7 @@ from typing import Any
 from parameters import KINDS, Parameter, parameters
 
 import evenshard
-from evenshard.core.options import Build
+from evenshard.sources.options import Build
 
 
 def _value(name: str, text: str, parameter: Parameter) -> Any:

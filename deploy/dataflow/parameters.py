@@ -6,9 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from evenshard.core.declare import Flag
-from evenshard.core.options import Build
-from evenshard.flags import SOURCES, described
+from evenshard.common.option_spec import Flag
+from evenshard.pipeline.flags import SOURCES, described
+from evenshard.sources.options import Build
 
 KINDS = {source.kind: source for source in SOURCES}
 # Beam has options of these names, and the service itself passes --labels.

@@ -17,10 +17,10 @@ def score(rank, folder, work):
     scored = []
     for batch in evenshard.open(folder).torch(256, shuffle=True, num_workers=2):
         predictions = batch["image"][:, 0, 0].float() @ torch.tensor([65536.0, 256, 1])
-        gathered = [None] * 3
+        fragments = [None] * 3
         # A rank with a step too many would wait here for ever.
-        dist.all_gather_object(gathered, list(zip(batch["name"], predictions.tolist(), strict=True)))
-        scored += [pair for pairs in gathered for pair in pairs]
+        dist.all_gather_object(fragments, list(zip(batch["name"], predictions.tolist(), strict=True)))
+        scored += [pair for pairs in fragments for pair in pairs]
     if rank == 0:
         (work / "scores.json").write_text(json.dumps(scored))
     dist.destroy_process_group()

@@ -1,1 +1,0 @@
-"""Plain functions on bytes and Arrow batches. Nothing here imports Beam or TensorFlow."""

@@ -1,3 +1,0 @@
-from evenshard.cli import main
-
-main()

@@ -1,0 +1,78 @@
+"""A dataset in a few lines."""
+
+import json
+from typing import Any
+
+from evenshard import storage
+from evenshard.common.formatting import counted, in_bytes, some
+from evenshard.format.manifest import REJECTS, STATISTICS, Manifest, read_manifest
+from evenshard.format.record_schema import Feature, Pixels
+from evenshard.pipeline.progress import in_time
+
+_WORTH_PACKING = 50
+
+
+def tallied(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def content(features: tuple[Feature, ...], image: Pixels | None) -> str:
+    if image:
+        return f"images of {counted(image.channels, 'channel')}, {image.dtype}"
+    shown = [
+        f"{f.name} ({f.dtype}{str(list(f.shape)).replace('None', '?') if f.shape else ''})"
+        for f in features
+        if not f.name.startswith("record/")
+    ]
+    more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
+    return f"{counted(len(shown), 'feature')}: {', '.join(shown[:20])}{more}"
+
+
+def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict[str, Any], str]:
+    manifest = read_manifest(folder)
+    statistics = json.loads(storage.read(storage.join(folder, manifest.root, STATISTICS)))
+    size = sum(shard.bytes for shard in manifest.shards())
+    records = sum(split.records for split in manifest.splits.values())
+    lines = [
+        f"{folder}: {counted(records, 'record')}, {in_bytes(size)} ({size / max(manifest.input_bytes, 1):.2f}× the "
+        f"input's {in_bytes(manifest.input_bytes)})" + (f", in {in_time(seconds)}" if seconds else "")
+    ]
+    for name, split in manifest.splits.items():
+        each = in_bytes(statistics[name]["bytes"] / len(split.shards))
+        unlabelled = ", unlabelled" if manifest.classes and not split.labelled else ""
+        lines.append(
+            f"{name}: {counted(split.records, 'record')} in {counted(len(split.shards), 'shard')} of {each}{unlabelled}"
+        )
+    if manifest.classes:
+        lines.append(f"{counted(len(manifest.classes), 'class', 'classes')}: {some(manifest.classes, 5)}")
+    line = content(manifest.features, manifest.image)
+    name, first = next(iter(statistics.items()))
+    if "pixels" in first:
+        for key in ("mean", "std"):
+            values = " ".join("none" if v is None else f"{v:.4g}" for v in first["pixels"][key][:8])
+            line += f"; {name} {key} {values}"
+    lines.append(line)
+    numbers = sum(
+        not f.shape and f.storage != "bytes" and f.name != manifest.label for f in manifest.features
+    )
+    if manifest.kind == "table" and numbers >= _WORTH_PACKING:
+        lines.append(
+            f"{numbers:,} numeric columns would be smaller, and faster to read, as one vector: see --pack"
+        )
+    copies = {
+        key: sum(each["duplicates"][key] for each in statistics.values())
+        for key in ("records", "across_splits", "labels_disagree")
+    }
+    if any(copies.values()):
+        lines.append(
+            f"duplicates: {copies['records']:,} within a split, {copies['across_splits']:,} identical across "
+            f"splits, {copies['labels_disagree']:,} whose labels disagree"
+        )
+    lines += [
+        f"{title}: {tallied(found)}"
+        for title, found in (("repaired", manifest.repairs), ("not data", manifest.skipped))
+        if found
+    ]
+    if manifest.rejected:
+        lines.append(f"rejected: {manifest.rejected:,}, listed in {REJECTS}")
+    return manifest, statistics, "\n  ".join(lines)

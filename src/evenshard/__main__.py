@@ -1,0 +1,3 @@
+from evenshard.pipeline.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Small tools that every folder uses: columns, hashes, names and options."""

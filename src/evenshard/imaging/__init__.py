@@ -1,0 +1,1 @@
+"""Image headers, decoding and resizing, which builds and readers share."""

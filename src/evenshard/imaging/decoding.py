@@ -1,0 +1,144 @@
+"""Decodes the JPEG, PNG and raw images that records hold. Builds and readers both see pixels through this."""
+
+import contextlib
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import simplejpeg
+
+from evenshard.errors import BadRecord
+from evenshard.format.record_schema import Bands, Pixels
+from evenshard.imaging.jpeg_segments import tidied
+
+JPEG_MAGIC = b"\xff\xd8\xff"
+PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+# Channels by PNG colour type. A palette has four where it has transparency.
+PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
+
+
+def decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
+    """Height × width × channels, in RGB order, with no EXIF turn."""
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise BadRecord("its pixel data is damaged or cut short")
+    if image.ndim == 2:
+        return image[:, :, None]
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, image)
+
+
+def least_decoded(stored: tuple[int, int], wanted: tuple[int, int]) -> tuple[int, int]:
+    """How far libjpeg may shrink a picture that will be resized, or zeros for not at all.
+
+    It skips the detail that would be lost anyway, and twice the size keeps the result sharp.
+    """
+    far = all(side >= 4 * to for side, to in zip(stored, wanted, strict=True))
+    return (2 * wanted[0], 2 * wanted[1]) if far else (0, 0)
+
+
+def decode_jpeg(data: bytes, channels: int) -> np.ndarray:
+    colours = "GRAY" if channels == 1 else "RGB"
+    try:
+        return simplejpeg.decode_jpeg(data, colours)
+    except ValueError as error:
+        unusual, data = "subsampling" in str(error), tidied(data, 3)
+    # Only OpenCV knows the unusual chroma samplings, and it prints libjpeg's warnings.
+    if not unusual:
+        with contextlib.suppress(ValueError):
+            return simplejpeg.decode_jpeg(data, colours, strict=False)
+    flag = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
+    return decode_with_opencv(data, flag | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+def decode_png(data: bytes) -> np.ndarray:
+    image = decode_with_opencv(data, cv2.IMREAD_UNCHANGED)
+    colour_type = data[25]
+    # OpenCV makes RGBA of grey with alpha, and of RGB with one transparent colour.
+    if image.shape[2] == 4 and colour_type in (0, 2, 4):
+        return image[:, :, ::3] if colour_type == 4 else image[:, :, : PNG_CHANNELS[colour_type]]
+    return image
+
+
+def conform(image: np.ndarray, bands: Bands) -> np.ndarray:
+    """A stray grey, alpha or 16-bit image as the rest of its set is, the way TensorFlow converts it."""
+    if bands.dtype == "uint8" and image.itemsize == 2:
+        image = (image >> 8).astype(np.uint8)
+    if image.shape[2] == bands.channels:
+        return image
+    if image.shape[2] < 3 and bands.channels == 3:
+        return np.repeat(image[:, :, :1], 3, axis=2)
+    return image[:, :, : bands.channels]
+
+
+def decode_part(data: bytes, bands: Bands, height: int, width: int) -> np.ndarray:
+    if bands.raw:
+        return np.frombuffer(data, np.dtype(bands.dtype).newbyteorder("<")).reshape(
+            height, width, bands.channels
+        )
+    return conform(decode_jpeg(data, bands.channels) if data[:3] == JPEG_MAGIC else decode_png(data), bands)
+
+
+def stack(images: Sequence[np.ndarray], dtype: str) -> np.ndarray:
+    """Parts of mixed depth widen with their values unchanged."""
+    parts = [image.astype(dtype, copy=False) for image in images]
+    if len(parts) == 1:
+        return parts[0]
+    stacked = np.empty((*parts[0].shape[:2], sum(part.shape[2] for part in parts)), dtype)
+    if dtype in ("uint8", "uint16", "float32") and stacked.shape[2] <= 128:
+        # Many times faster than NumPy along the last axis.
+        cv2.mixChannels(
+            parts, [stacked], [n for channel in range(stacked.shape[2]) for n in (channel, channel)]
+        )
+        return stacked
+    return np.concatenate(parts, axis=2, out=stacked)
+
+
+def decode_record(pixels: Pixels, parts: Sequence[bytes], height: int, width: int) -> np.ndarray:
+    """From `image/encoded` and then each of `image/additional_channels/encoded`."""
+    decoded = [
+        decode_part(data, bands, height, width) for data, bands in zip(parts, pixels.parts, strict=True)
+    ]
+    return stack(decoded, pixels.dtype)
+
+
+def decode_resized(
+    pixels: Pixels, parts: Sequence[bytes], height: int, width: int, size: tuple[int, int]
+) -> np.ndarray:
+    """A lone JPEG is shrunk while it is decoded, as in a build."""
+    if len(parts) == 1 and parts[0][:3] == JPEG_MAGIC and not pixels.parts[0].raw:
+        with contextlib.suppress(ValueError, KeyError):  # an untidy file takes the long way
+            high, wide = least_decoded(simplejpeg.decode_jpeg_header(parts[0])[:2], size)
+            colours = "GRAY" if pixels.channels == 1 else "RGB"
+            return resize(simplejpeg.decode_jpeg(parts[0], colours, min_height=high, min_width=wide), *size)
+    return resize(decode_record(pixels, parts, height, width), *size)
+
+
+def resize(image: np.ndarray, height: int, width: int, nearest: bool = False) -> np.ndarray:
+    """By area when shrinking and bilinear otherwise; any number of channels, any type."""
+    if image.shape[:2] == (height, width):
+        return image
+    shrinks = height <= image.shape[0] and width <= image.shape[1]
+    method = cv2.INTER_NEAREST_EXACT if nearest else cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    native = image.dtype.name in ("uint8", "uint16", "int16", "float32", "float64")
+    source = image if native else image.astype(np.float64)
+    halves = zip((height, width), image.shape, strict=False)
+    if image.dtype == np.uint8 and not nearest and all(to < side <= 4 * to for to, side in halves):
+        # The area filter is slow but for exact halves. A bilinear step to twice the size skips no pixel here.
+        source = _resized(source, 2 * height, 2 * width, cv2.INTER_LINEAR)
+    resized = _resized(source, height, width, method)
+    return (
+        resized if native else (resized if image.dtype.kind == "f" else resized.round()).astype(image.dtype)
+    )
+
+
+def _resized(image: np.ndarray, height: int, width: int, method: int) -> np.ndarray:
+    groups = [
+        cv2.resize(image[:, :, first : first + 4], (width, height), interpolation=method).reshape(
+            height, width, -1
+        )
+        for first in range(0, image.shape[2], 4)  # OpenCV shrinks at most four channels at once
+    ]
+    return groups[0] if len(groups) == 1 else np.concatenate(groups, axis=2)

@@ -1,0 +1,124 @@
+"""Batches as a tf.data.Dataset."""
+
+import atexit
+import ctypes
+import itertools
+import math
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from evenshard.errors import UsageError
+from evenshard.readers.batches import Batches
+from evenshard.readers.images import usable_threads
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+class _Exit:
+    """Python kills a thread that runs Python code after the exit handlers, and TensorFlow then waits for its
+    prefetching thread for ever. So an exit first ends all passes, and waits until they are quiet."""
+
+    def __init__(self) -> None:
+        self._exiting = threading.Event()
+        self._quiet_from: dict[int, float] = {}  # by pass
+        atexit.register(self._wait)
+
+    def guarded(self, items: Iterator[Any]) -> Iterator[Any]:
+        while not self._exiting.is_set():
+            self._quiet_from[id(items)] = math.inf
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+            except RuntimeError:
+                if self._exiting.wait(1):  # thread pools close just before the exit handlers run
+                    return
+                raise
+            finally:
+                self._quiet_from[id(items)] = time.monotonic() + 0.3  # for TensorFlow's own Python code
+            yield item
+
+    def _wait(self) -> None:
+        self._exiting.set()
+        deadline = time.monotonic() + 60
+        while time.monotonic() < min(deadline, max(list(self._quiet_from.values()), default=0)):
+            time.sleep(0.02)
+
+
+_EXIT = _Exit()
+
+
+def _keep_freed_memory() -> None:
+    """Beside TensorFlow, glibc gives each decoded image fresh pages, which takes over a third of the time.
+
+    These are the most that it would choose by itself: blocks of 32 MB come from the heap, and 64 MB may lie free.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 64 << 20)
+
+
+def dataset(batches: Batches) -> Any:
+    collator, sampler, resumed = batches.collator, batches.sampler, batches.step > 0
+
+    def generate() -> Iterator[Any]:
+        if resumed and not batches.step:
+            # Keras would cut every later epoch to the length of the first, without a word.
+            raise UsageError(
+                "with step=, .tf() gives the rest of one epoch: call it again for the next epochs"
+            )
+        if collator.images:
+            _keep_freed_memory()
+        batches.prepare()
+        epoch, steps = batches.begin()
+        yield from (
+            _stacks(batches, epoch, steps)
+            if collator.is_rowwise
+            else batches.read(epoch, steps, usable_threads())
+        )
+
+    rows = [sampler.batch_size if sampler.drop_last else None]
+    signature = _signature(batches, [None, *rows] if collator.is_rowwise else rows)
+    data = tf.data.Dataset.from_generator(
+        lambda: _EXIT.guarded(generate()), output_signature=signature
+    ).prefetch(2)
+    if collator.is_rowwise:  # half the cost of `unbatch`
+        data = data.flat_map(
+            lambda *stack: tf.data.Dataset.from_tensor_slices(stack if stack[1:] else stack[0])
+        )
+    options = tf.data.Options()
+    if sampler.world > 1:  # this is one rank's share already
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return data.apply(tf.data.experimental.assert_cardinality(len(batches))).with_options(options)
+
+
+def _stacks(batches: Batches, epoch: int, steps: range) -> Iterator[Any]:
+    """Batches of one size, many at a time: each call from TensorFlow into Python costs more than a batch."""
+    for group in batches.groups(epoch, steps):
+        for size, alike in itertools.groupby(group, len):
+            joined = batches.collator.batch(
+                batches.rows.read(batches.collator.fields, np.concatenate(list(alike)))
+            )
+            yield tf.nest.map_structure(
+                lambda c, size=size: c.reshape(len(c) // size, size, *c.shape[1:]), joined
+            )
+
+
+def _signature(batches: Batches, leading: list[int | None]) -> Any:
+    """From a batch of one record, since a transform may give anything."""
+    collator = batches.collator
+    # For each key, how many of its first axes may differ from batch to batch.
+    loose = {field.key: 1 for field in collator.lists if collator.transform or not field.width}
+    if batches.sizes_vary and batches.sampler.batch_size == 1:
+        loose |= {image.key: 2 for image in collator.images}
+
+    def spec(key: str, column: np.ndarray) -> Any:
+        axes = [None if axis < loose.get(key, 0) else n for axis, n in enumerate(column.shape[1:])]
+        return tf.TensorSpec([*leading, *axes], tf.string if column.dtype.kind in "OSU" else column.dtype)
+
+    return collator.pick({key: spec(key, column) for key, column in batches.sample(1).items()})

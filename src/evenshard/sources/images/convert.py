@@ -1,0 +1,175 @@
+"""Turns the files of one sample into the parts that its record stores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evenshard.errors import BadRecord
+from evenshard.format.record_schema import Bands, Pixels
+from evenshard.imaging import decoding, formats, jpeg, png
+from evenshard.imaging.header import Header, upright
+from evenshard.sources.images import bands
+from evenshard.sources.images.options import Images
+
+
+class Converted(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    format: str
+    parts: list[bytes | int]  # new bytes, or the number of the file that passes through
+    images: list[np.ndarray]  # each file's pixels as readers will see them; none with --quick
+    repairs: list[str]
+
+
+class FileFault(BadRecord):
+    def __init__(self, file: int, reason: str) -> None:
+        super().__init__(reason)
+        self.file = file
+
+
+def kind_of(header: Header, tinted: bool) -> bands.Kind:
+    return 1 if tinted and header.channels in (3, 4) else header.channels, header.dtype
+
+
+class Converter:
+    def __init__(self, options: Images, pixels: Pixels, tinted: tuple[bool, ...]) -> None:
+        self.options, self.pixels, self.tinted = options, pixels, tinted
+        self.stacks = options.encoding in ("png", "raw")
+        self.parts = [bands.parts_of(file, i == 0, options.encoding) for i, file in enumerate(pixels.files)]
+        formats_kept = {"keep": ("jpeg", "png"), "jpeg": ("jpeg",), "png": ("png",), "raw": ()}[
+            options.encoding
+        ]
+        self.formats_kept = [
+            () if len(parts) > 1 or parts[0].raw or (self.stacks and len(self.parts) > 1) else formats_kept
+            for parts in self.parts
+        ]
+        # The colours of a photo are never "no data", though its depth map's 0 is.
+        photo = len(pixels.files) > 1 and pixels.files[0] == Bands(3, "uint8")
+        self.nodata = [None if photo and not i else options.nodata for i in range(len(pixels.files))]
+
+    def nodata_of(self, file: int, header: Header) -> float | None:
+        return header.nodata if self.nodata[file] is None else self.nodata[file]
+
+    def convert(self, datas: tuple[bytes, ...], headers: tuple[Header, ...]) -> Converted:
+        size = headers[0].upright_size()
+        target = size if self.options.resize is None else self._resized(*size)
+        parts: list[bytes | int] = []
+        repairs: list[str] = []
+        images, channels = [], self.pixels.channels
+        for file, header in enumerate(headers):
+            data, want = datas[file], self.pixels.files[file]
+            try:
+                if file and header.upright_size() != size:
+                    height, width = header.upright_size()
+                    raise BadRecord(
+                        f"it is {width}×{height}, and the sample's first file {size[1]}×{size[0]}"
+                    )
+                reduced = False
+                if header.channels != want.channels or header.dtype != want.dtype:
+                    reduced = self._check_stray(file, header, repairs)
+                if (
+                    header.format in self.formats_kept[file]
+                    and target == size
+                    and header.orientation == 1
+                    and not (header.repair or reduced or (file and header.channels > 1))
+                ):
+                    parts.append(file)
+                    channels += header.channels - want.channels
+                    if not self.options.quick:
+                        plain = header.decode is jpeg.decode
+                        image = (
+                            jpeg.decode(data, header, padded=True) if plain else formats.decode(data, header)
+                        )
+                        images.append(decoding.conform(image, want))
+                    continue
+                repairs += filter(None, [header.repair, "turned upright" if header.orientation > 1 else None])
+                image = self._decoded(file, data, header, target, reduced)
+                if not self.stacks:
+                    image = self._encode_apart(file, data, header, image, parts)
+                images.append(image)
+            except BadRecord as error:
+                raise FileFault(file, str(error)) from None
+        if not parts:
+            images = [_cast(image, self.pixels.dtype) for image in images]
+            parts.append(self._encode(decoding.stack(images, self.pixels.dtype), self.pixels.parts[0]))
+        first = datas[0] if isinstance(parts[0], int) else parts[0]
+        name = "raw" if self.pixels.parts[0].raw else "jpeg" if first[0] == 0xFF else "png"
+        return Converted(*target, channels, name, parts, [] if self.options.quick else images, repairs)
+
+    def _resized(self, height: int, width: int) -> tuple[int, int]:
+        wanted = self.options.resize
+        if isinstance(wanted, int):
+            wanted = round(height * wanted / min(height, width)), round(width * wanted / min(height, width))
+        assert wanted
+        if wanted[0] * wanted[1] > self.options.max_pixels:
+            raise FileFault(0, f"--resize would make it {wanted[1]}×{wanted[0]} pixels: raise --max-pixels")
+        return wanted
+
+    def _check_stray(self, file: int, header: Header, repairs: list[str]) -> bool:
+        """Whether it is one signal saved as RGB."""
+        kind, want = kind_of(header, self.tinted[file]), self.pixels.files[file]
+        if not bands.can_conform(kind, want):
+            raise BadRecord(
+                f"it has {bands.said(*kind)}, and most of the set {bands.said(want.channels, want.dtype)}"
+            )
+        if kind != (want.channels, want.dtype):
+            seen_as = f"{'8-bit ' * (want.dtype == 'uint8')}{'RGB' if want.channels == 3 else 'grey'}"
+            odd = "16-bit" if kind[1] != want.dtype else "grey" if kind[0] == 1 else "alpha"
+            repairs.append(f"{odd} files read as {seen_as}")
+        if kind[0] != header.channels:
+            repairs.append("channels saved as RGB made one channel")
+        return kind[0] != header.channels
+
+    def _decoded(
+        self, file: int, data: bytes, header: Header, size: tuple[int, int], reduced: bool
+    ) -> np.ndarray:
+        if header.decode is jpeg.decode:
+            unturned = (size[1], size[0]) if header.orientation > 4 else size
+            image = jpeg.decode(data, header, decoding.least_decoded((header.height, header.width), unturned))
+        else:
+            image = formats.decode(data, header)
+        if reduced:
+            image = image[:, :, bands.signal_plane(image)[0], None]
+        image = upright(decoding.conform(image, self.pixels.files[file]), header.orientation)
+        # Blending would turn "no data" into values.
+        return decoding.resize(
+            np.ascontiguousarray(image), *size, nearest=self.nodata_of(file, header) is not None
+        )
+
+    def _encode_apart(
+        self, file: int, data: bytes, header: Header, image: np.ndarray, parts: list[bytes | int]
+    ) -> np.ndarray:
+        """Adds the file's parts, and gives its pixels as they are now stored."""
+        lossy = self.options.encoding == "jpeg" or header.lossy
+        seen, first = [], 0
+        for part in self.parts[file]:
+            piece = image[:, :, first : first + part.channels]
+            first += part.channels
+            if lossy and part in (Bands(1, "uint8"), Bands(3, "uint8")):
+                encoded = jpeg.encode(piece, jpeg.has_full_chroma(data) and not self.options.resize)
+                piece = piece if self.options.quick else decoding.decode_jpeg(encoded, part.channels)
+            else:
+                encoded = self._encode(piece, part)
+            parts.append(encoded)
+            seen.append(piece)
+        return decoding.stack(seen, image.dtype.name)
+
+    @staticmethod
+    def _encode(image: np.ndarray, part: Bands) -> bytes:
+        return (
+            image.astype(image.dtype.newbyteorder("<"), copy=False).tobytes()
+            if part.raw
+            else png.encode(image)
+        )
+
+
+def _cast(image: np.ndarray, dtype: str) -> np.ndarray:
+    if np.can_cast(image.dtype, dtype):
+        return image
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = image.astype(dtype)
+    fits = np.isfinite(cast) == np.isfinite(image) if cast.dtype.kind == "f" else cast == image
+    if not fits.all():
+        raise FileFault(0, f"its value {image[~fits][0]} does not fit --dtype {dtype}")
+    return cast

@@ -1,0 +1,260 @@
+"""Finds the records and cells of CSV text, a whole block at a time.
+
+Quoting is that of RFC 4180 as Python's csv module reads it: a quote opens a field only at the field's start.
+Arrow's and Polars' readers give no line numbers, trip on spaces before a quote, and cannot cut blocks.
+"""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenshard.common import columns
+from evenshard.errors import DataError
+
+_LF, _CR, _QUOTE = b'\n\r"'
+_SHORT_PADDING = 8
+_QUOTE_REMEDY = "close or double that quote, or pass --no-quotes if quotes are ordinary characters here"
+
+
+@dataclasses.dataclass(frozen=True)
+class Syntax:
+    separator: str = ","
+    quotes: bool = True
+    aligned: bool = False  # a run of separators is one
+
+    @property
+    def separators(self) -> bytes:
+        return b" \t" if self.separator == " " else self.separator.encode()
+
+    @property
+    def padding(self) -> bytes:
+        return b" \t".translate(None, self.separators)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    # Cell i is item 2i, and the odd items are what lies between, so that no byte has been copied.
+    spans: pa.Array
+    escaped: np.ndarray | None  # for each cell, whether "" in it stands for "
+    firsts: np.ndarray  # for each record that is not blank: its first cell,
+    counts: np.ndarray  # its number of cells,
+    lines: np.ndarray  # and the line on which it starts
+    empty_rows: int  # records of separators alone
+
+    def texts(self, cells: np.ndarray) -> pa.Array:
+        cells = cells.ravel()
+        found = pc.take(self.spans, cells * 2, boundscheck=False)
+        if self.escaped is not None and (escaped := self.escaped[cells]).any():
+            return _unescaped(found, escaped)
+        return found
+
+    def floats(self) -> np.ndarray | None:
+        """Every cell as a number, read where it lies. None if one is not a number, or has a leading zero."""
+        _, bounds, text = self.spans.buffers()
+        data, starts = np.frombuffer(text, np.uint8), np.frombuffer(bounds, np.int32)[:-1:2].astype(np.intp)
+        if ((data[1:].take(starts, mode="clip") - np.uint8(48) < 10) & (data.take(starts) == 48)).any():
+            return None
+        even = pa.py_buffer(b"\x55" * (len(self.spans) // 8 + 1))  # a cast passes over what is null
+        try:
+            found = pa.Array.from_buffers(pa.string(), len(self.spans), [even, bounds, text]).cast(
+                pa.float64()
+            )
+        except pa.ArrowInvalid:
+            return None
+        return np.frombuffer(found.buffers()[1], np.float64, len(found))[::2].copy()
+
+    def record(self, number: int) -> list[str]:
+        return self.texts(self.firsts[number] + np.arange(self.counts[number])).to_pylist()
+
+    def sizes(self, cells: np.ndarray) -> np.ndarray:
+        bounds = np.frombuffer(self.spans.buffers()[1], np.int32)
+        return bounds[cells * 2 + 1] - bounds[cells * 2]
+
+
+def _unescaped(texts: pa.Array, escaped: np.ndarray) -> pa.Array:
+    """Less every second quote of the `escaped` cells. Arrow's replace is several times slower."""
+    data, offsets = columns.unbinary(texts)
+    quotes = np.flatnonzero(data == _QUOTE)
+    dropped = quotes[np.repeat(escaped, np.diff(np.searchsorted(quotes, offsets)))][::2]
+    if not len(dropped):
+        return texts
+    rest = columns.cut(data, np.append(0, dropped + 1), np.append(dropped, len(data)))
+    ends = (offsets - np.searchsorted(dropped, offsets)).astype(np.int32)
+    return pa.Array.from_buffers(pa.string(), len(texts), [None, pa.py_buffer(ends), rest.buffers()[2]])
+
+
+def count_lines(text: bytes, size: int = -1) -> int:
+    """The line ends in `text`, or in its first `size` bytes: LF, CRLF or CR."""
+    data = np.frombuffer(text, np.uint8, size)
+    count = np.count_nonzero(data == _LF)
+    if b"\r" in text:
+        returns = np.flatnonzero(data == _CR)
+        count += np.count_nonzero(data.take(returns + 1, mode="clip") != _LF)
+    return int(count)
+
+
+def whole_records(text: bytes, syntax: Syntax) -> int:
+    """The length of the whole records in `text`, which starts with one and may stop anywhere."""
+    opens, closes = _quoted(text, syntax)
+    stop = len(text) - text.endswith(b"\r")  # its LF may follow
+    end = text.rfind(b"\n", 0, stop)
+    end = max(end, text.rfind(b"\r", end + 1, stop))
+    field = int(np.searchsorted(opens, end)) - 1
+    if field < 0 or closes[field] <= end:
+        return end + 1
+    data = np.frombuffer(text, np.uint8, int(opens[field]))
+    ends = _outside(np.flatnonzero((data == _LF) | (data == _CR)), opens, closes)
+    return int(ends[-1]) + 1 if len(ends) else 0
+
+
+def split(text: bytes, syntax: Syntax, where: str, line: int = 1, width: int = 0) -> Cells:
+    """Splits whole records that start on `line`.
+
+    With spaces as separators, a record that does not have `width` cells is read as aligned.
+    """
+    _check_utf8(text, where, line)
+    text = text if text.endswith((b"\n", b"\r")) else text + b"\n"
+    data = np.frombuffer(text, np.uint8)
+    opens, closes = _quoted(text, syntax)
+    marks = np.flatnonzero(_among(text, b"\n\r" + syntax.separators)).astype(np.int32)
+    stops = _outside(marks, opens, closes)
+    if len(opens) and closes[-1] > len(text):
+        place = line + count_lines(text[: opens[-1]])
+        raise DataError(f"{where} line {place}: a quote opens here and never closes: {_QUOTE_REMEDY}")
+    starts = np.concatenate([np.zeros(1, np.int32), stops[:-1] + 1])
+    ending = data[stops]
+    if b"\r" in text:
+        own = (ending != _LF) | (data[np.maximum(stops - 1, 0)] != _CR)
+        starts, stops, ending = starts[own], stops[own], ending[own]
+    lasts = np.flatnonzero((ending == _LF) | (ending == _CR))
+    counts = np.diff(lasts, prepend=-1)
+    firsts = lasts + 1 - counts
+    lines = np.arange(line, line + len(firsts))
+    breaks = np.empty(0, np.int64)
+    if len(opens) and count_lines(text) != len(firsts):
+        breaks = marks[
+            (data[marks] == _LF) | (data[marks] == _CR) & (data.take(marks + 1, mode="clip") != _LF)
+        ]
+        lines = line + np.searchsorted(breaks, starts[firsts])
+
+    if syntax.separator == " " and (syntax.aligned or (counts != width).any()):
+        kept = (stops > starts) | np.repeat((counts == width) & (not syntax.aligned), counts)
+        counts = np.add.reduceat(kept, firsts, dtype=np.int64)
+        starts, stops, lines, counts = starts[kept], stops[kept], lines[counts > 0], counts[counts > 0]
+        firsts = columns.offsets_of(counts)[:-1]
+    if any(byte in text for byte in syntax.padding):
+        starts = _past(text, starts, syntax.padding, forwards=True)
+        stops = np.maximum(starts, _past(text, stops, syntax.padding, forwards=False))
+
+    escaped = None
+    if len(opens):
+        cells = np.searchsorted(starts, opens, "right") - 1
+        sound = stops[cells] == closes
+        # `"Hi" she said` is kept as it is. Over several lines, it is a stray quote that has swallowed rows.
+        swallowed = ~sound & (np.searchsorted(breaks, opens) != np.searchsorted(breaks, closes))
+        if swallowed.any():
+            first, last = (line + count_lines(text[: at[swallowed][0]]) for at in (opens, closes))
+            raise DataError(
+                f"{where} line {first}: a quote opens here and closes in mid-field on line {last}: "
+                + _QUOTE_REMEDY
+            )
+        starts[cells[sound]] += 1
+        stops[cells[sound]] -= 1
+        if np.count_nonzero(data == _QUOTE) > 2 * len(opens):
+            escaped = np.zeros(len(starts), bool)
+            escaped[cells[sound]] = True
+
+    empty_rows = 0
+    if (stops[firsts] == starts[firsts]).any():
+        filled = np.logical_or.reduceat(stops > starts, firsts)
+        empty_rows = int(np.count_nonzero(~filled & (counts > 1)))
+        firsts, counts, lines = firsts[filled], counts[filled], lines[filled]
+    bounds = np.full(2 * len(starts) + 1, len(text), np.int32)
+    bounds[:-1:2], bounds[1::2] = starts, stops
+    spans = pa.Array.from_buffers(
+        pa.string(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(text)]
+    )
+    return Cells(spans, escaped, firsts, counts, lines, empty_rows)
+
+
+def _check_utf8(text: bytes, where: str, line: int) -> None:
+    with contextlib.suppress(pa.ArrowInvalid):
+        columns.binary(text, np.array([0, len(text)])).cast(pa.large_string())  # checks without a copy
+        return
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"{where} line {line + count_lines(text[: error.start])}: byte 0x{text[error.start]:02x} is not "
+            "UTF-8: save the file as UTF-8 CSV, or give its encoding with --charset (cp1252, utf-16...)"
+        ) from None
+
+
+def _among(text: bytes, wanted: bytes) -> np.ndarray:
+    data = np.frombuffer(text, np.uint8)
+    mask = data == wanted[0]
+    for byte in wanted[1:]:
+        if byte in text:
+            mask |= data == byte
+    return mask
+
+
+def _runs(text: bytes, wanted: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run of these bytes starts and stops. There must be one."""
+    places = np.flatnonzero(_among(text, wanted))
+    apart = np.flatnonzero(np.diff(places) > 1)
+    return places[np.append(0, apart + 1)], places[np.append(apart, -1)] + 1
+
+
+def _past(text: bytes, places: np.ndarray, padding: bytes, forwards: bool) -> np.ndarray:
+    """`places`, each moved over the padding after or before it."""
+    if not padding:
+        return places
+    data, places, moving = np.frombuffer(text, np.uint8), places.copy(), np.arange(len(places))
+    # Most padding is short, and finding every run of spaces in prose costs more than all the rest.
+    for step in range(_SHORT_PADDING + 1):
+        at = places[moving] if step else places
+        beside = data.take(at if forwards else at - 1, mode="clip")
+        moving = moving[_among(beside.tobytes(), padding) & (forwards | (at > 0))]
+        if not len(moving):
+            return places
+        if step < _SHORT_PADDING:
+            places[moving] += 1 if forwards else -1
+    starts, stops = _runs(text, padding)
+    run = np.searchsorted(starts, places[moving], "right" if forwards else "left") - 1
+    places[moving] = (stops if forwards else starts)[run]
+    return places
+
+
+def _quoted(text: bytes, syntax: Syntax) -> tuple[np.ndarray, np.ndarray]:
+    """Where each quoted field opens, and the place after its closing quote: past the end if it has none."""
+    if not syntax.quotes or b'"' not in text:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    data = np.frombuffer(text, np.uint8)
+    starts, stops = _runs(text, b'"')
+    before = _past(text, starts, syntax.padding, forwards=False)
+    leading = (before == 0) | _among(data[before - 1].tobytes(), b"\n\r" + syntax.separators)
+    # An even run of quotes changes nothing. An odd run after a separator opens or closes a field, and
+    # any other odd run leaves us outside: so being inside is a parity since the last of those.
+    odd = (stops - starts) & 1 == 1
+    flips = np.cumsum(odd & leading)
+    inside = (flips - np.maximum.accumulate(np.where(odd & ~leading, flips, 0))) & 1 == 1
+    opening = np.flatnonzero(leading & ~np.concatenate([[False], inside[:-1]]))
+    next_odd = np.append(stops[odd], len(text) + 1)[np.cumsum(odd)[opening]]
+    return starts[opening], np.where(odd[opening], next_odd, stops[opening])
+
+
+def _outside(places: np.ndarray, opens: np.ndarray, closes: np.ndarray) -> np.ndarray:
+    if not len(opens):
+        return places
+    first, last = np.searchsorted(places, opens), np.searchsorted(places, closes)
+    holding = last > first
+    if not holding.any():
+        return places
+    depth = np.zeros(len(places) + 1, np.int8)
+    depth[first[holding]] += 1
+    depth[last[holding]] -= 1
+    return places[np.cumsum(depth[:-1], dtype=np.int8) == 0]

@@ -1,0 +1,1 @@
+"""Statistics that are measured batch by batch, and merge."""

@@ -1,0 +1,198 @@
+"""Files as rows of a table, alike whether they are loose or inside an archive."""
+
+import bz2
+import contextlib
+import dataclasses
+import lzma
+import os
+import re
+import struct
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from isal import igzip, isal_zlib
+
+from evenshard import storage
+from evenshard.common.hashing import digest
+from evenshard.common.option_spec import Input
+from evenshard.errors import DataError
+from evenshard.storage import tar
+
+PLAIN, SPARSE, ZIPPED = 0, 1, 2
+ENTRIES = pa.schema(
+    [
+        ("name", pa.large_string()),  # the path under the input, with /
+        ("path", pa.large_binary()),  # of the file that holds the bytes, from os.fsencode
+        ("offset", pa.int64()),
+        ("size", pa.int64()),
+        ("packing", pa.int8()),
+        ("span", pa.int64()),  # ZIPPED: the bytes from `offset`, with the member's own header
+        ("changed", pa.int64()),  # ZIPPED: the member's CRC-32
+    ]
+)
+# What file managers and notebooks leave behind, and all that is hidden.
+CLUTTER = re.compile(r"(?i)(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)")
+MAX_INFLATION = 2_000  # times its size, past the first GB; gzip itself cannot pass 1,032
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b\x08": igzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+}
+_DAMAGE: tuple[Any, ...] = (EOFError, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile, OSError)
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    """One PLAIN row of ENTRIES."""
+
+    name: str
+    path: str
+    offset: int
+    size: int
+    changed: int
+
+    def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return storage.open_range(self.path, self.offset, self.size)
+
+    def read(self, start: int = 0, size: int | None = None) -> bytes:
+        size = max(0, min(self.size - start, self.size if size is None else size))
+        (data,) = storage.read_ranges([self.path], [self.offset + start], [size])
+        if isinstance(data, OSError):
+            raise data
+        return data
+
+    def fingerprint(self) -> str:
+        return digest(repr(self).encode(errors="backslashreplace"))
+
+
+def text_name(name: str | bytes) -> str:
+    """One spelling for a file's name: valid Unicode, with accents composed."""
+    if name.isascii():
+        return name if isinstance(name, str) else name.decode()
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def is_clutter(name: str) -> bool:
+    return CLUTTER.search(name) is not None
+
+
+def which_clutter(names: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return pc.match_substring_regex(names, CLUTTER.pattern).to_numpy(zero_copy_only=False)
+
+
+def find(given: Input) -> Iterator[tuple[str, storage.Info]]:
+    """Every file that one input stands for, with its name under the input."""
+    matches = storage.expand(given.path)
+    if not matches:
+        raise DataError(f"{given.path}: no such file or folder, and nothing matches it as a glob")
+    root = given.path if matches[0].path == given.path and matches[0].is_folder else None
+    if root is None:
+        # The folder before the first wildcard, or the one that holds a lone file.
+        root = os.path.commonprefix([given.path, *(match.path for match in matches)]).rpartition("/")[0]
+    walked = None
+    for match in sorted(matches, key=lambda match: match.path.split("/")):
+        if walked and match.path.startswith(walked):
+            continue  # `**` matches a folder and what is in it
+        walked = match.path.rstrip("/") + "/" if match.is_folder else None
+        for info in storage.walk(match.path) if match.is_folder else [match]:
+            yield text_name(info.path[len(root) :].lstrip("/")), info
+
+
+def loose(name: str, info: storage.Info) -> File:
+    return File(name, info.path, 0, info.size, info.changed)
+
+
+def entries_of(found: Sequence[tuple[str, storage.Info]]) -> pa.Table:
+    """For loose files, as `find` gives them."""
+    names, infos, zeros = (
+        [name for name, _ in found],
+        [info for _, info in found],
+        np.zeros(len(found), np.int64),
+    )
+    paths = [info.path if info.path.isascii() else os.fsencode(info.path) for info in infos]
+    sizes, changes = [info.size for info in infos], [info.changed for info in infos]
+    return pa.table(
+        [names, paths, zeros, sizes, np.full(len(found), PLAIN, np.int8), zeros, changes], schema=ENTRIES
+    )
+
+
+def is_compressed(start: bytes) -> bool:
+    return _decompressor(start) is not None
+
+
+def _decompressor(start: bytes) -> Callable[..., Any] | None:
+    start = b"BZh9" + start[4:] if start.startswith(b"BZh") else start  # the digit is the block size
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+
+
+def inflated(file: File, work: str) -> File:
+    """The file itself, or, if it is gzip, bzip2 or xz, its content, saved once under `work`."""
+    opener = _decompressor(file.read(0, 8))
+    if opener is None:
+        return file
+    path = storage.join(work, "inflated", file.fingerprint())
+    if not storage.stat(path):
+        with (
+            file.open() as packed,
+            opener(packed) as source,
+            storage.create(path) as target,
+            ThreadPoolExecutor(1) as ahead,  # one core inflates while another writes
+        ):
+            size, coming = 0, ahead.submit(source.read, 4 << 20)
+            try:
+                while chunk := coming.result():
+                    size, coming = size + len(chunk), ahead.submit(source.read, 4 << 20)
+                    if size > (1 << 30) + MAX_INFLATION * file.size:
+                        raise DataError(f"{file.name} inflates to over {MAX_INFLATION:,} times its size")
+                    target.write(chunk)
+            except _DAMAGE as error:
+                if getattr(error, "errno", None):
+                    raise
+                what = "cut short" if isinstance(error, EOFError) else f"damaged ({error})"
+                raise DataError(f"{file.name} is {what} near byte {packed.tell():,}: copy it again") from None
+    info = storage.stat(path)
+    assert info is not None
+    return File(file.name, path, 0, info.size, file.changed)
+
+
+def read_entries(entries: pa.Table) -> list[bytes | OSError]:
+    """The content of each row, or why it cannot be read."""
+    paths = list(map(os.fsdecode, entries["path"].to_pylist()))
+    offsets, sizes, packing = (entries[key].to_pylist() for key in ("offset", "size", "packing"))
+    if not any(packing):
+        return storage.read_ranges(paths, offsets, sizes)
+    spans, crcs = entries["span"].to_pylist(), entries["changed"].to_pylist()
+    lengths = [(size, 0, span)[how] for size, span, how in zip(sizes, spans, packing, strict=True)]
+    found = storage.read_ranges(paths, offsets, lengths)
+    for i, data in enumerate(found):
+        try:
+            if packing[i] == ZIPPED and isinstance(data, bytes):
+                found[i] = _unzip(data, sizes[i], crcs[i])
+            elif packing[i] == SPARSE:
+                with storage.open_range(paths[i], 0, 2**62) as file:
+                    found[i] = tar.read_sparse(file, offsets[i])
+        except OSError as error:
+            found[i] = error
+    return found
+
+
+def _unzip(member: bytes, size: int, crc: int) -> bytes:
+    flags, method, name_length, extra_length = struct.unpack_from("<6xHH16xHH", member[:30].ljust(30))
+    data = memoryview(member)[30 + name_length + extra_length :]
+    if flags & 1:
+        raise OSError("it is encrypted in the zip")
+    if method not in (0, 8, 12):
+        raise OSError(f"zip method {method} is not supported: zip it again with deflate")
+    inflater: Any = isal_zlib.decompressobj(-15) if method == 8 else bz2.BZ2Decompressor()
+    try:
+        content = inflater.decompress(data, size + 1) if method else bytes(data[:size])
+    except _DAMAGE as error:
+        raise OSError(f"it is damaged in the zip: {error}") from None
+    if len(content) != size or isal_zlib.crc32(content) != crc:
+        raise OSError("it is damaged in the zip: its checksum does not match")
+    return content
