@@ -7,7 +7,7 @@ import numpy as np
 from evenshard.common.formatting import counted, in_bytes, some
 from evenshard.errors import DataError
 from evenshard.format import tfrecord
-from evenshard.pipeline.overview import content, tallied
+from evenshard.pipeline.overview import content, guessed, tallied
 from evenshard.plan.balancing import shard_count
 from evenshard.plan.splitting import apportion
 from evenshard.sources.classes import number_classes
@@ -76,7 +76,7 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
     lines = [
         f"dry run: {in_bytes(cost)} of input would make {about}{counted(total, 'record')}, {about}{in_bytes(size)}"
     ]
-    lines += listing.understood
+    lines += [*listing.understood, *guessed(totals["guesses"])]
     for name, count in zip(splits, apportion(total, np.array(list(splits.values()))).tolist(), strict=True):
         shards = shard_count(count, int(size * count / total), build.shards)
         lines.append(f"{name}: {about}{counted(count, 'record')} in {counted(shards, 'shard')}")

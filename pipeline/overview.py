@@ -1,6 +1,7 @@
 """A dataset in a few lines."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from evenshard import storage
@@ -10,10 +11,17 @@ from evenshard.format.record_schema import Feature, Pixels
 from evenshard.pipeline.progress import in_time
 
 _WORTH_PACKING = 50
+_MOST_GUESSES = 20
 
 
 def tallied(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def guessed(guesses: Iterable[str]) -> list[str]:
+    lines = sorted(guesses)
+    more = [f"and {len(lines) - _MOST_GUESSES:,} more guesses"] if len(lines) > _MOST_GUESSES else []
+    return lines[:_MOST_GUESSES] + more
 
 
 def content(features: tuple[Feature, ...], image: Pixels | None) -> str:
@@ -51,7 +59,7 @@ def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict
         for key in ("mean", "std"):
             values = " ".join("none" if v is None else f"{v:.4g}" for v in first["pixels"][key][:8])
             line += f"; {name} {key} {values}"
-    lines.append(line)
+    lines += [line, *guessed(manifest.guesses)]
     numbers = sum(
         not f.shape and f.storage != "bytes" and f.name != manifest.label for f in manifest.features
     )

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pictures import encoded, inspected, jpeg, pixels, tarred, tree
 from PIL import Image
+from support.pictures import encoded, inspected, jpeg, pixels, tarred, tree
 
 import evenshard
 from evenshard.common import columns

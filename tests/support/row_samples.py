@@ -59,6 +59,8 @@ def read(options, **build):
         for handle in [listed.handle, *handles]:
             rejects = [Reject(**json.loads(line)) for line in handle.rejects().splitlines()]
             found.notes.add(Notes(rejects, handle.tally["repairs"], handle.tally["skipped"]))
+        if not any(handle.tally["records"] for handle in handles):
+            return found
         summary = dataset_summary.summarize_input(job, listed, schema, handles)
         for handle in filter(lambda handle: handle.tally["records"], handles):
             refs = references.load_refs(summary, handle).table

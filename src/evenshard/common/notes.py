@@ -22,9 +22,12 @@ class Notes:
     # Keys are short phrases that follow a count in the summary: "3 turned upright".
     repairs: dict[str, int] = dataclasses.field(default_factory=Counter)
     skipped: dict[str, int] = dataclasses.field(default_factory=Counter)  # not data, by kind
+    # Each guess that decided labels, splits, boxes, types or files, as a line for the summary and --dry-run.
+    guesses: list[str] = dataclasses.field(default_factory=list)
 
     def add(self, other: "Notes") -> None:
         self.rejects += other.rejects
+        self.guesses += other.guesses
         for mine, theirs in ((self.repairs, other.repairs), (self.skipped, other.skipped)):
             for key, count in theirs.items():
                 mine[key] = mine.get(key, 0) + count

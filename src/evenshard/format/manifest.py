@@ -64,6 +64,7 @@ class Manifest:
     rejected: int = 0
     repairs: dict[str, int] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    guesses: tuple[str, ...] = ()  # how the input was understood, where no option said
     input_bytes: int = 0
     files: tuple[str, ...] = ()  # all else that evenshard wrote here, beside shards, indexes and names
     root: str = ""  # while an overwrite moves files: the folder, below the dataset's, that holds them all

@@ -27,6 +27,8 @@ REFS = pa.schema(
         ("group", pa.string()),
         # Equal for records of equal content, whatever their names and labels. Required.
         ("hash", pa.uint64()),
+        # Equal for copies, which must share a split. 0, or left out, for a record too small to be told a copy.
+        ("content", pa.uint64()),
     ]
 )
 # Before `measure` and `encode`, refs gain `name` where it was left out, and `numbers`: list<int64>, the

@@ -82,6 +82,7 @@ class Build(Options):
     label_map: dict[str, str] | None = option(
         None, "rename classes, as in '>50K.=>50K'", pairs, "OLD=NEW", many=True
     )
+    keep_na: bool = option(False, "labels such as NA, null and None are classes, and not missing")
     normalize: bool = option(
         False, "with TensorFlow Transform, learn z-scores and vocabularies from train, and save transform/"
     )

@@ -182,6 +182,7 @@ def _tally_notes(notes: Notes) -> dict[str, Any]:
         "shown": [_printable(f"{r.name}: {r.reason}") for r in (counted or notes.rejects)[:_SHOWN]],
         "repairs": dict(notes.repairs),
         "skipped": dict(notes.skipped),
+        "guesses": dict.fromkeys(map(_printable, notes.guesses), 1),
     }
 
 

@@ -84,6 +84,7 @@ def publish(
         rejected=kinds.get("rejected", 0) + kinds.get("unlabelled", 0),
         repairs=dict(sorted(summary.totals["repairs"].items())),
         skipped=dict(sorted(summary.totals["skipped"].items())),
+        guesses=tuple(sorted(summary.totals["guesses"])),
         input_bytes=summary.totals["input_bytes"],
     )
     files = {STATISTICS: to_json(statistics)}
