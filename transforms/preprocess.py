@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 import apache_beam as beam
 
 from evenshard import storage
+from evenshard.common import extras
 from evenshard.common.split_names import TRAIN
 from evenshard.errors import UsageError
 from evenshard.sources.model import Source
@@ -42,6 +43,7 @@ class Preprocess(Step):
             raise UsageError("--normalize and --preprocess each give the whole transform: use one of them")
         if job.build.normalize and job.options.get("quick"):
             raise UsageError("--normalize needs the pixel statistics, which --quick leaves out")
+        extras.require("tensorflow", "--normalize" if job.build.normalize else "--preprocess")
         measured = Every(each(batches, prepare, job, One(summary)))
         script = _script(job.build.preprocess) if job.build.preprocess else None
         outcome = once(

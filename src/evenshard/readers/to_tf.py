@@ -10,11 +10,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from evenshard.common import extras
 from evenshard.errors import UsageError
 from evenshard.readers.batches import Batches
 from evenshard.readers.images import usable_threads
+
+extras.require("tensorflow", ".tf()", only="tensorflow")
+
+import tensorflow as tf  # noqa: E402
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 

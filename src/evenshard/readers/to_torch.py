@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from evenshard.errors import UsageError
+from evenshard.common import extras
 from evenshard.readers.batches import Batches
 from evenshard.readers.images import usable_threads
 
-try:
-    import torch
-    from torch.utils.data import DataLoader, Dataset, get_worker_info
-except ModuleNotFoundError as error:
-    raise UsageError(f".torch() needs PyTorch ({error}): pip install torch") from None
+extras.require("torch", ".torch()")
+
+import torch  # noqa: E402
+from torch.utils.data import DataLoader, Dataset, get_worker_info  # noqa: E402
 
 _OURS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "collate_fn")
 LOADER_OPTIONS = frozenset(inspect.signature(DataLoader.__init__).parameters).difference(_OURS)

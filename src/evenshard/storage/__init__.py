@@ -7,14 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from evenshard.storage.base import Info, ReadAt, Store
+from evenshard.storage.base import is_machine_failure as is_machine_failure
+from evenshard.storage.base import is_remote as is_remote
 from evenshard.storage.base import join as join
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-
-def is_remote(path: str) -> bool:
-    return path.startswith(("gs://", "s3://"))
 
 
 def _store(path: str) -> Store:
@@ -57,7 +55,7 @@ def reader(path: str) -> contextlib.AbstractContextManager[ReadAt]:
 
 
 def read_ranges(paths: Sequence[str], offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes | OSError]:
-    """Fetches each range, or says why not. Remote ones are fetched side by side, near neighbours as one."""
+    """Fetches each range, or says what is wrong with its file. A failure of the machine is raised."""
     rows: dict[bool, list[int]] = {False: [], True: []}
     for row, path in enumerate(paths):
         rows[is_remote(path)].append(row)
@@ -65,6 +63,8 @@ def read_ranges(paths: Sequence[str], offsets: Sequence[int], sizes: Sequence[in
     for alike in filter(None, rows.values()):
         ranges = [(paths[row], offsets[row], sizes[row]) for row in alike]
         for row, data in zip(alike, _store(ranges[0][0]).fetch(ranges), strict=True):
+            if isinstance(data, OSError) and is_machine_failure(data):
+                raise data
             short = isinstance(data, bytes) and len(data) != sizes[row]
             found[row] = OSError(f"{paths[row]} is shorter than it was") if short else data
     return found

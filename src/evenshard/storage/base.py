@@ -1,6 +1,7 @@
 """What every store must do."""
 
 import contextlib
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
@@ -31,6 +32,26 @@ class Store(Protocol):
     def delete(self, path: str) -> None: ...
     def delete_tree(self, folder: str) -> None: ...
     def lock(self, folder: str) -> contextlib.AbstractContextManager[None]: ...
+
+
+# An OSError with no number comes from a parser, and says that the content is damaged.
+_FILES_OWN_FAULTS = frozenset(
+    {None, 0, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+    | {errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENXIO}
+)
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(("gs://", "s3://"))
+
+
+def is_machine_failure(error: OSError) -> bool:
+    """Whether the same read may work on a rerun. Such an error must stop a build, and never reject a record."""
+    if isinstance(error, TimeoutError | ConnectionError):
+        return True
+    if isinstance(error, PermissionError) and is_remote(str(error.filename)):
+        return True  # credentials expire
+    return error.errno not in _FILES_OWN_FAULTS
 
 
 def join(folder: str, *names: str) -> str:

@@ -177,6 +177,8 @@ def read_entries(entries: pa.Table) -> list[bytes | OSError]:
                 with storage.open_range(paths[i], 0, 2**62) as file:
                     found[i] = tar.read_sparse(file, offsets[i])
         except OSError as error:
+            if storage.is_machine_failure(error):
+                raise
             found[i] = error
     return found
 

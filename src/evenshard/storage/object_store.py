@@ -15,6 +15,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from evenshard.common import extras
 from evenshard.storage.base import Info, ReadAt, Store, join
 from evenshard.storage.buckets import CONNECTIONS, Bucket, lease
 
@@ -27,9 +28,11 @@ LEASE = ".evenshard/lease"
 
 def connect(scheme: str, name: str) -> Bucket:
     if scheme == "s3":
+        extras.require("s3", f"s3://{name}")
         from evenshard.storage.buckets.s3 import S3Bucket
 
         return S3Bucket(name)
+    extras.require("gcp", f"gs://{name}")
     from evenshard.storage.buckets.gcs import GcsBucket
 
     return GcsBucket(name)
