@@ -1,6 +1,7 @@
 """Name patterns such as `{label}_*.jpg` and `depth/{id}.png`."""
 
 import re
+from typing import Any
 
 from evenshard.errors import UsageError
 
@@ -30,6 +31,12 @@ class NamePattern:
     def value(self, name: str) -> str | None:
         match = self.match(name)
         return match[1] if match else None
+
+    def values(self, names: Any) -> Any:
+        """As `value`, for an Arrow column."""
+        import pyarrow as pa  # options import this file, and must be quick
+
+        return pa.array(map(self.value, names.to_pylist()), pa.string(), size=len(names))
 
 
 def _wildcards(text: str) -> str:

@@ -29,8 +29,8 @@ def moments(image: np.ndarray, nodata: float | None) -> tuple[Any, Any, Any]:
         )
         mean, deviation = cv2.meanStdDev(base if padded else image)
         return [height * width] * channels, mean[:channels, 0].tolist(), deviation[:channels, 0].tolist()
-    found = [_band_moments(np.ascontiguousarray(image[:, :, i]), nodata) for i in range(image.shape[2])]
-    count, means, deviations = zip(*found, strict=True)
+    by_band = [_band_moments(np.ascontiguousarray(image[:, :, i]), nodata) for i in range(image.shape[2])]
+    count, means, deviations = zip(*by_band, strict=True)
     return count, means, deviations
 
 
@@ -67,10 +67,34 @@ def pixel_sample(images: list[np.ndarray], nodata: list[float | None]) -> bytes:
         ).tobytes()
 
 
+class PixelColumns:
+    """The columns `moments` and `sample` of a batch's refs, a record at a time."""
+
+    def __init__(self, channels: int) -> None:
+        self._channels = channels
+        self._moments: list[float] = []
+        self._samples: list[bytes | None] = []
+
+    def add(self, images: list[np.ndarray], nodata: list[float | None], sampled: bool) -> None:
+        """From the pixels of each of a record's files."""
+        for moment in zip(*map(moments, images, nodata), strict=True):
+            for of_one_file in moment:
+                self._moments += of_one_file
+        self._samples.append(pixel_sample(images, nodata) if sampled else None)
+
+    def columns(self) -> dict[str, pa.Array]:
+        if not self._samples:
+            return {}
+        return {
+            "moments": pa.FixedSizeListArray.from_arrays(np.array(self._moments, float), 3 * self._channels),
+            "sample": pa.array(self._samples, pa.large_binary()),
+        }
+
+
 def measure_images(refs: pa.Table, channels: int, sampled: np.ndarray) -> dict[str, Any]:
     height, width, size = (refs[key].to_numpy().astype(np.int64) for key in ("height", "width", "bytes"))
     shapes, counts = np.unique(height << 32 | width, return_counts=True)
-    found: dict[str, Any] = {
+    measured: dict[str, Any] = {
         "shapes": dict(zip(shapes.tolist(), counts.tolist(), strict=True)),
         "formats": {row["values"]: row["counts"] for row in pc.value_counts(refs["format"]).to_pylist()},
         "bytes": {
@@ -82,10 +106,10 @@ def measure_images(refs: pa.Table, channels: int, sampled: np.ndarray) -> dict[s
     if "moments" in refs.column_names:
         each = columns.unlist(refs["moments"])[0].to_numpy().reshape(len(refs), 3, channels)
         count, mean, variance = each[:, 0], each[:, 1], each[:, 2] ** 2
-        found["pixels"] = Moments.pooled(count, mean, variance)
-        found["per_image"] = Moments.pooled(np.minimum(count, 1), mean, variance)
-        found["sample"] = refs["sample"].drop_null().to_pylist()
-    return found
+        measured["pixels"] = Moments.pooled(count, mean, variance)
+        measured["per_image"] = Moments.pooled(np.minimum(count, 1), mean, variance)
+        measured["sample"] = refs["sample"].drop_null().to_pylist()
+    return measured
 
 
 def describe_images(measured: dict[str, Any], pixels: Pixels) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -128,11 +152,11 @@ def describe_images(measured: dict[str, Any], pixels: Pixels) -> tuple[dict[str,
     return described, {"height": int(height[0]) if alike else None, "width": int(width[0]) if alike else None}
 
 
-def _mean_and_std(found: Moments) -> dict[str, Any]:
+def _mean_and_std(pooled: Moments) -> dict[str, Any]:
     """Null for a channel that holds no data at all."""
-    pairs = {"mean": found.mean, "std": np.sqrt(found.variance())}
+    pairs = {"mean": pooled.mean, "std": np.sqrt(pooled.variance())}
     return {
-        key: [float(v) if n else None for v, n in zip(values, found.count, strict=True)]
+        key: [float(v) if n else None for v, n in zip(values, pooled.count, strict=True)]
         for key, values in pairs.items()
     }
 

@@ -1,5 +1,6 @@
 """Turns the files of one sample into the parts that its record stores."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,18 @@ class Converted(NamedTuple):
     format: str
     parts: list[bytes | int]  # new bytes, or the number of the file that passes through
     images: list[np.ndarray]  # each file's pixels as readers will see them; none with --quick
+    repairs: list[str]
+
+
+@dataclasses.dataclass(slots=True)
+class _Draft:
+    """A record while its files are added."""
+
+    size: tuple[int, int]  # of its first file, upright
+    target: tuple[int, int]
+    channels: int
+    parts: list[bytes | int]
+    images: list[np.ndarray]
     repairs: list[str]
 
 
@@ -54,48 +67,51 @@ class Converter:
     def convert(self, datas: tuple[bytes, ...], headers: tuple[Header, ...]) -> Converted:
         size = headers[0].upright_size()
         target = size if self.options.resize is None else self._resized(*size)
-        parts: list[bytes | int] = []
-        repairs: list[str] = []
-        images, channels = [], self.pixels.channels
+        draft = _Draft(size, target, self.pixels.channels, [], [], [])
         for file, header in enumerate(headers):
-            data, want = datas[file], self.pixels.files[file]
             try:
-                if file and header.upright_size() != size:
-                    height, width = header.upright_size()
-                    raise BadRecord(
-                        f"it is {width}×{height}, and the sample's first file {size[1]}×{size[0]}"
-                    )
-                reduced = False
-                if header.channels != want.channels or header.dtype != want.dtype:
-                    reduced = self._check_stray(file, header, repairs)
-                if (
-                    header.format in self.formats_kept[file]
-                    and target == size
-                    and header.orientation == 1
-                    and not (header.repair or reduced or (file and header.channels > 1))
-                ):
-                    parts.append(file)
-                    channels += header.channels - want.channels
-                    if not self.options.quick:
-                        plain = header.decode is jpeg.decode
-                        image = (
-                            jpeg.decode(data, header, padded=True) if plain else formats.decode(data, header)
-                        )
-                        images.append(decoding.conform(image, want))
-                    continue
-                repairs += filter(None, [header.repair, "turned upright" if header.orientation > 1 else None])
-                image = self._decoded(file, data, header, target, reduced)
-                if not self.stacks:
-                    image = self._encode_apart(file, data, header, image, parts)
-                images.append(image)
+                self._add_file(draft, file, datas[file], header)
             except BadRecord as error:
                 raise FileFault(file, str(error)) from None
+        parts, images = draft.parts, draft.images
         if not parts:
             images = [_cast(image, self.pixels.dtype) for image in images]
             parts.append(self._encode(decoding.stack(images, self.pixels.dtype), self.pixels.parts[0]))
         first = datas[0] if isinstance(parts[0], int) else parts[0]
-        name = "raw" if self.pixels.parts[0].raw else "jpeg" if first[0] == 0xFF else "png"
-        return Converted(*target, channels, name, parts, [] if self.options.quick else images, repairs)
+        stored_as = "raw" if self.pixels.parts[0].raw else "jpeg" if first[0] == 0xFF else "png"
+        seen = [] if self.options.quick else images
+        return Converted(*target, draft.channels, stored_as, parts, seen, draft.repairs)
+
+    def _add_file(self, draft: _Draft, file: int, data: bytes, header: Header) -> None:
+        want = self.pixels.files[file]
+        if file and header.upright_size() != draft.size:
+            height, width = header.upright_size()
+            raise BadRecord(
+                f"it is {width}×{height}, and the sample's first file {draft.size[1]}×{draft.size[0]}"
+            )
+        stray = header.channels != want.channels or header.dtype != want.dtype
+        reduced = stray and self._check_stray(file, header, draft.repairs)
+        if draft.target == draft.size and not reduced and self._passes_through(file, header):
+            draft.parts.append(file)
+            draft.channels += header.channels - want.channels
+            if not self.options.quick:
+                plain = header.decode is jpeg.decode
+                image = jpeg.decode(data, header, padded=True) if plain else formats.decode(data, header)
+                draft.images.append(decoding.conform(image, want))
+            return
+        draft.repairs += filter(None, [header.repair, "turned upright" if header.orientation > 1 else None])
+        image = self._decoded(file, data, header, draft.target, reduced)
+        draft.images.append(
+            image if self.stacks else self._encode_apart(file, data, header, image, draft.parts)
+        )
+
+    def _passes_through(self, file: int, header: Header) -> bool:
+        return (
+            header.format in self.formats_kept[file]
+            and header.orientation == 1
+            and not header.repair
+            and not (file and header.channels > 1)
+        )
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         wanted = self.options.resize

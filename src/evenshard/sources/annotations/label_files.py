@@ -17,18 +17,10 @@ from evenshard.common.notes import Notes, Reject
 from evenshard.common.option_spec import Input
 from evenshard.common.split_names import TRAIN, any_split_name, split_mentioned, split_of_folder
 from evenshard.errors import DataError
-from evenshard.format.record_schema import Feature
-from evenshard.sources.images.label_cells import are_quantities, classes_of, label_columns
+from evenshard.sources.annotations.base import Matching
+from evenshard.sources.annotations.label_cells import are_quantities, classes_of, label_columns
+from evenshard.sources.images.samples import CLASSES, COLUMN, Samples
 from evenshard.storage import files
-
-COLUMN = "column/"  # before the name of a further column
-
-
-@dataclasses.dataclass(frozen=True)
-class Labelled:
-    samples: pa.Table  # with `classes`, where the files give any
-    features: tuple[Feature, ...] = ()
-    target: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,20 +43,22 @@ def _read(inputs: tuple[Input, ...], work: str) -> Iterator[_File]:
                 yield _File(info.path, given.split, opened.read(file.size))
 
 
-def _rows(file: _File, names: columns.Column, samples: pa.Table) -> np.ndarray:
+def _rows(file: _File, names: columns.Column, samples: Samples) -> np.ndarray:
     """The sample that each name means. A name that several splits hold means the one that the file is for."""
 
     def look_up(names: columns.Column, among: np.ndarray) -> np.ndarray:
-        rows = match_names(names, samples["full"].take(among))
-        if "id" in samples.column_names and len(lost := np.flatnonzero(rows == MISSING)):
-            rows[lost] = match_names(names.take(lost), samples["id"].take(among))
+        rows = match_names(names, samples.path.take(among))
+        if samples.id.null_count < len(samples) and len(lost := np.flatnonzero(rows == MISSING)):
+            rows[lost] = match_names(names.take(lost), samples.id.take(among))
         rows[rows >= 0] = among[rows[rows >= 0]]
         return rows
 
     rows = look_up(names, np.arange(len(samples)))
     if len(unsure := np.flatnonzero(rows == AMBIGUOUS)):
         split = file.split or split_mentioned(posixpath.basename(file.where)) or TRAIN
-        again = look_up(names.take(unsure), np.flatnonzero(samples["split"].to_numpy() == split))
+        again = look_up(
+            names.take(unsure), np.flatnonzero(samples.split.to_numpy(zero_copy_only=False) == split)
+        )
         rows[unsure] = np.where(again == MISSING, AMBIGUOUS, again)
     return rows
 
@@ -84,29 +78,28 @@ def _note_unmatched(
         notes.rejects.append(Reject(name, problem, file.split))
 
 
-def _with_splits(samples: pa.Table, claims: list[tuple[str, np.ndarray, str | None]]) -> pa.Table:
+def _with_splits(samples: Samples, claims: list[tuple[str, np.ndarray, str | None]]) -> Samples:
     """Each claim is a file, the rows that it names, and its split."""
-    splits = samples["split"].to_numpy().copy()
+    splits = samples.split.to_numpy(zero_copy_only=False).copy()
     for where, rows, split in claims:
         if split:
             for row in rows[(splits[rows] != split) & np.not_equal(splits[rows], None)][:1]:  # type: ignore[call-overload]
                 raise DataError(
-                    f"{where} puts {samples['name'][row]} in {split}, but it is in {splits[row]} already"
+                    f"{where} puts {samples.name[row]} in {split}, but it is in {splits[row]} already"
                 )
             splits[rows] = split
-    return replaced(samples, "split", pa.array(splits, pa.string()))
+    return samples.replace(split=pa.array(splits, pa.string()))
 
 
-def replaced(table: pa.Table, name: str, column: columns.Column) -> pa.Table:
-    at = table.schema.get_field_index(name)
-    return table.append_column(name, column) if at < 0 else table.set_column(at, name, column)
-
-
-def follow_lists(
-    samples: pa.Table, inputs: tuple[Input, ...], keep_order: bool, notes: Notes, work: str
-) -> tuple[pa.Table, bool]:
-    """The listed samples alone, and whether the lists gave them classes."""
-    claims, labels = [], list[str]()
+def follow_lists(samples: Samples, matching: Matching) -> Samples:
+    """The listed samples alone."""
+    inputs, keep_order, notes, work = (
+        matching.options.list,
+        not matching.build.shuffle,
+        matching.notes,
+        matching.work,
+    )
+    claims, labels, own = [], list[str](), samples.classes
     for file in _read(inputs, work):
         listed = read_name_list(file.data, file.where, functools.partial(_rows, file, samples=samples))
         _note_unmatched(file, pa.array(listed.names), listed.lines, listed.rows, notes)
@@ -115,9 +108,9 @@ def follow_lists(
     rows = np.concatenate([found for _, found, _ in claims])
     samples = _with_splits(samples, claims)
     if any(labels):
-        samples = replaced(
-            samples, "classes", _by_sample(classes_of(pa.array(labels), "labels"), rows, len(samples))
-        )
+        given = _by_sample(classes_of(pa.array(labels), "labels"), rows, len(samples))
+        samples = samples.replace(classes=given)
+        matching.settle(integer_labels=True)
     taken, first = np.unique(rows, return_index=True)
     notes.repairs.update(
         {"names listed twice taken once": len(rows) - len(taken)} if len(rows) > len(taken) else {}
@@ -125,15 +118,20 @@ def follow_lists(
     notes.skipped.update(
         {"images not in --list": len(samples) - len(taken)} if len(samples) > len(taken) else {}
     )
-    return samples.take(taken[np.argsort(first)] if keep_order else taken), any(labels)
+    order = taken[np.argsort(first)] if keep_order else taken
+    return _with_folder_classes(samples.take(order), own.take(order))
 
 
-def join_labels(
-    samples: pa.Table, inputs: tuple[Input, ...], label: str | None, divided: bool, notes: Notes, work: str
-) -> Labelled:
+def join_labels(samples: Samples, matching: Matching) -> Samples:
     from evenshard.sources.tables.sheet import read_sheet, typed_columns
 
-    tables, claims = [], []
+    inputs, label, notes, work = (
+        matching.options.labels,
+        matching.options.label,
+        matching.notes,
+        matching.work,
+    )
+    tables, claims, own, divided = [], [], samples.classes, bool(matching.build.split)
     for file in _read(inputs, work):
         sheet = read_sheet(file.data, file.where)
         notes.rejects += sheet.rejects
@@ -152,7 +150,7 @@ def join_labels(
         if any(map(split_of_folder, values)):
             column = texts.pop(name).to_numpy(zero_copy_only=False)
             if "" in values and not divided:
-                image = samples["name"][rows[column == ""][0]]
+                image = samples.name[rows[column == ""][0]]
                 raise DataError(
                     f'{inputs[0].path}: {image} has no value in the column "{name}": give it a split'
                 )
@@ -167,12 +165,12 @@ def join_labels(
             [pc.starts_with(texts.pop(name), "1").to_numpy(zero_copy_only=False) for name in chosen], 1
         )
         classes = columns.lists(pa.array(chosen).take(np.nonzero(marked)[1]), marked.sum(axis=1))
-        samples = replaced(samples, "classes", _by_sample(classes, rows, len(samples), empty_is_label=True))
+        samples = samples.replace(classes=_by_sample(classes, rows, len(samples), empty_is_label=True))
     elif are_quantities(texts[chosen[0]]):
         target = chosen[0]
     else:
         classes = classes_of(texts.pop(chosen[0]), chosen[0])
-        samples = replaced(samples, "classes", _by_sample(classes, rows, len(samples)))
+        samples = samples.replace(classes=_by_sample(classes, rows, len(samples)))
     first = np.full(len(samples), -1)
     first[rows[::-1]] = np.arange(len(rows))[::-1]
     features = []
@@ -181,14 +179,31 @@ def join_labels(
             raise DataError(
                 f'{inputs[0].path}: the column "{name}" would hide a key of the record: rename it'
             )
-        samples = samples.append_column(COLUMN + name, values.take(pa.array(first, mask=first < 0)))
+        samples = samples.with_values({COLUMN + name: values.take(pa.array(first, mask=first < 0))})
         features.append(feature)
-    return Labelled(samples, tuple(features), target)
+    matching.settle(features=tuple(features), target=target, integer_labels=True)
+    return (
+        samples.replace(classes=pa.nulls(len(samples), CLASSES))
+        if target
+        else _with_folder_classes(samples, own)
+    )
 
 
-def _name_column(
-    file: _File, table: pa.Table, label: str | None, samples: pa.Table
-) -> tuple[str, np.ndarray]:
+def _with_folder_classes(samples: Samples, own: columns.Column) -> Samples:
+    """A split that no file labels keeps its folders' classes, if they are of the same kind as the files'."""
+    given = samples.classes
+    for split in pc.unique(samples.split).to_pylist() if given.null_count else ():
+        here = pc.is_in(samples.split, pa.array([split], pa.string()))
+        names = columns.unlist(own.filter(here))[0]
+        if (
+            pc.all(given.filter(here).is_null()).as_py()
+            and pc.any(pc.is_in(names, columns.unlist(given)[0])).as_py()
+        ):
+            given = pc.if_else(here, own, given)
+    return samples.replace(classes=given)
+
+
+def _name_column(file: _File, table: pa.Table, label: str | None, samples: Samples) -> tuple[str, np.ndarray]:
     """The first that names most of its rows' images: file names before usual headers before the rest."""
 
     def rank(name: str) -> tuple[bool, bool, bool]:
