@@ -35,6 +35,18 @@ def narrow(random: np.random.Generator, rows: int) -> pl.DataFrame:
     )
 
 
+def mixed(random: np.random.Generator, rows: int) -> pl.DataFrame:
+    """Those of `narrow`, and four more."""
+    days = pl.Series(random.integers(19_000, 20_000, rows)).cast(pl.Date)
+    more = {
+        "day": days.cast(pl.String),
+        "clicks": random.poisson(3, rows),
+        "price": random.lognormal(3, 1, rows).round(2),
+        "weight": random.normal(size=rows).round(6),
+    }
+    return pl.DataFrame(more).hstack(narrow(random, rows))
+
+
 def wide(random: np.random.Generator, rows: int) -> pl.DataFrame:
     frame = pl.DataFrame(random.normal(size=(rows, 2000)).round(3), [f"gene_{i}" for i in range(2000)])
     return frame.with_columns(label=random.integers(10, size=rows))
@@ -48,7 +60,7 @@ def long_text(random: np.random.Generator, rows: int) -> pl.DataFrame:
 
 def table_file(folder: Path, make: Maker, rows: int) -> Path:
     def write(path: Path) -> None:
-        random, step = np.random.default_rng(0), 500_000 if make is narrow else 10_000
+        random, step = np.random.default_rng(0), 500_000 if make in (narrow, mixed) else 10_000
         with path.open("wb") as file:
             for start in range(0, rows, step):
                 frame = make(random, min(step, rows - start))
@@ -63,6 +75,9 @@ def table_file(folder: Path, make: Maker, rows: int) -> Path:
 def _table(make: Maker, rows: int, with_loop: bool, folder: Path, output: Path) -> dict[str, Command]:
     path, form = table_file(folder, make, rows), "bare" if make is speech else "headed"
     found = {"evenshard": evenshard("table", "--input", path, "--label", "-1", "--output", output)}
+    found["Arrow and tfx_bsl"] = script(
+        "table_arrow", path, "multiline" if make is long_text else form, output
+    )
     if with_loop:
         found["pandas and an Example loop"] = script("table_loop", path, form, output)
     return found | {"bare Polars parse": script("table_parse", path, form)}
@@ -100,6 +115,8 @@ CASES: list[Case] = [
     _case("speech-10x", "2 million rows of 429 floats and a label", _table, speech, 2_000_000, False),
     _case("narrow", "500,000 rows of 8 mixed columns", _table, narrow, 500_000, True),
     _case("narrow-10x", "5 million rows of 8 mixed columns", _table, narrow, 5_000_000, True),
+    _case("mixed", "500,000 rows of 12 mixed columns", _table, mixed, 500_000, True),
+    _case("mixed-10x", "5 million rows of 12 mixed columns", _table, mixed, 5_000_000, False),
     _case("wide", "2,000 rows of 2,000 named columns", _table, wide, 2_000, True),
     _case("wide-10x", "20,000 rows of 2,000 named columns", _table, wide, 20_000, True),
     _case("text", "25,000 texts of 5 KB with quotes and newlines", _table, long_text, 25_000, True),
