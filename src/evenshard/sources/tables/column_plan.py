@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from evenshard.errors import DataError, UsageError
 from evenshard.format.record_schema import Feature, RecordSchema
 from evenshard.sources.tables import selection
+from evenshard.sources.tables.label_kind import holds_classes
 from evenshard.sources.tables.numbers import FRACTION, GAP, HUGE, LONG, TEXT, WIDE, dtype_of, feature_of
 from evenshard.sources.tables.options import Table
 from evenshard.sources.tables.row_source import schema_with
@@ -67,14 +68,10 @@ class ColumnPlan:
     def _label(self, feature: Feature, seen: int) -> tuple[Feature, bool]:
         """The label's feature, and whether it holds classes."""
         assert self.label is not None
-        as_text = self.declared.get(self.label) == "string"
-        if self.regression is None and not as_text and seen & TEXT and seen & FRACTION:
-            raise DataError(
-                f'the label "{feature.name}" holds both words and fractions: pass --regression to reject the '
-                "rows with words, or --no-regression to take every value as a class"
-            )
-        fractional = feature.dtype.startswith("float") and seen & FRACTION
-        if self.regression or (self.regression is None and fractional):
+        declared = self.declared.get(self.label) == "string"
+        words = not declared and bool(seen & TEXT)
+        fractions = bool(seen & FRACTION) and (words or feature.dtype.startswith("float"))
+        if not holds_classes(feature.name, self.regression, words=words, quantities=fractions):
             dtype = dtype_of(seen & ~TEXT & ~HUGE) if feature.dtype == "string" else feature.dtype
             return feature_of(feature.name, dtype, feature.shape), False
         whole = feature.dtype == "int64" or (

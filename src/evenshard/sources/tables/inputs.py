@@ -17,7 +17,7 @@ _NOT_DATA = re.compile(r"(^|/)(_SUCCESS|_committed|_started|(readme|licen[cs]e|c
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class InputFile:
     file: File
     split: str | None
     is_data: bool = True
@@ -30,18 +30,20 @@ def data_among(names: Sequence[str], suffix: re.Pattern[str]) -> list[bool]:
     return usual if any(usual) else plausible
 
 
-def find_pieces(inputs: Iterable[Input], suffix: re.Pattern[str]) -> list[Piece]:
-    pieces: dict[tuple[str, str | None], Piece] = {}
+def find_files(inputs: Iterable[Input], suffix: re.Pattern[str]) -> list[InputFile]:
+    by_path: dict[tuple[str, str | None], InputFile] = {}
     for given in inputs:
         found = list(files.find(given))
         for (name, info), usual in zip(found, data_among([name for name, _ in found], suffix), strict=True):
             is_data = usual or info.path == given.path
             if info.problem and (is_data or info.is_folder):
                 raise DataError(f"cannot read {info.path}: {info.problem}")
-            pieces.setdefault((info.path, given.split), Piece(files.loose(name, info), given.split, is_data))
-    if not any(piece.is_data for piece in pieces.values()):
+            by_path.setdefault(
+                (info.path, given.split), InputFile(files.loose(name, info), given.split, is_data)
+            )
+    if not any(source_file.is_data for source_file in by_path.values()):
         raise DataError(f"found no file of data in {', '.join(given.path for given in inputs)}")
-    return list(pieces.values())
+    return list(by_path.values())
 
 
 def split_word(name: str) -> tuple[str | None, str]:

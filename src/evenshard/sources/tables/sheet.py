@@ -14,7 +14,8 @@ from evenshard.common.text import as_text
 from evenshard.errors import DataError
 from evenshard.format.record_schema import Feature
 from evenshard.sources.tables import numbers
-from evenshard.sources.tables.dialect import decimal_mark, sniff
+from evenshard.sources.tables.decimal_mark import decimal_mark
+from evenshard.sources.tables.dialect import sniff
 from evenshard.sources.tables.text_rows import TextRows
 
 MAX_BYTES = 1 << 30

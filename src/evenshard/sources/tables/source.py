@@ -16,7 +16,7 @@ from evenshard.sources.options import Build
 from evenshard.sources.tables import inputs, typed
 from evenshard.sources.tables.column_plan import ColumnPlan, choose
 from evenshard.sources.tables.convert import Converter
-from evenshard.sources.tables.inputs import PACKED, Piece
+from evenshard.sources.tables.inputs import PACKED, InputFile
 from evenshard.sources.tables.numbers import mask
 from evenshard.sources.tables.options import Table
 from evenshard.sources.tables.row_source import Rows, RowSource, class_names, has_classes, summary
@@ -33,7 +33,7 @@ _OTHER_FORMAT = re.compile(rf"\.(xlsx?|xlsm|ods|jsonl?|ndjson|npy|npz|pkl|pickle
 
 
 @dataclasses.dataclass(frozen=True)
-class _Scan:
+class _TableFile:
     name: str
     path: str
     split: str | None
@@ -46,7 +46,7 @@ class _Scan:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Work:
+class _TaskSpec:
     block: TextBlock | typed.TypedBlock
     where: str
     split: str | None
@@ -70,17 +70,17 @@ class TableSource(RowSource):
         super().__init__(build, held)
         self.options = options
 
-    def find(self, work: str) -> list[Piece]:
-        return inputs.find_pieces(self.options.input, _SUFFIX)
+    def find(self, work: str) -> list[InputFile]:
+        return inputs.find_files(self.options.input, _SUFFIX)
 
-    def scan(self, piece: Piece, work: str) -> tuple[list[_Scan], Notes]:
+    def scan(self, given: InputFile, work: str) -> tuple[list[_TableFile], Notes]:
         notes = Notes()
-        if not piece.is_data:
+        if not given.is_data:
             notes.skipped["files that are not tables"] += 1
             return [], notes
-        if _OTHER_FORMAT.search(piece.file.name):
-            raise DataError(f"{piece.file.name} is not CSV or Parquet: save it as one of those")
-        found = [files.inflated(piece.file, work)]
+        if _OTHER_FORMAT.search(given.file.name):
+            raise DataError(f"{given.file.name} is not CSV or Parquet: save it as one of those")
+        found = [files.inflated(given.file, work)]
         if archives.is_archive(found[0]):
             entries = archives.members(found[0], work, notes)
             is_data = inputs.data_among(entries["name"].to_pylist(), _SUFFIX)
@@ -90,24 +90,26 @@ class TableSource(RowSource):
             found = [files.inflated(file, work) for file in found]
             if len(found) < len(entries):
                 notes.skipped["files that are not tables"] += len(entries) - len(found)
-        return [self._scan(file, piece, notes, work) for file in found], notes
+        return [self._scan(file, given, notes, work) for file in found], notes
 
-    def _scan(self, file: File, piece: Piece, notes: Notes, work: str) -> _Scan:
+    def _scan(self, file: File, given: InputFile, notes: Notes, work: str) -> _TableFile:
         name = re.sub(PACKED, "", file.name, flags=re.I)
-        path = piece.file.path if file.name == piece.file.name else f"{piece.file.path}/{file.name}"
+        path = given.file.path if file.name == given.file.name else f"{given.file.path}/{file.name}"
         start = file.read(0, 6)
         # A CSV's first column may be called PAR1.
         if start == typed.ARROW or (
             start.startswith(typed.PARQUET) and start[4:5] < b"\x20" and start[4:5] != b"\t"
         ):
             names, native, seen, parts = typed.scan_typed(file, work)
-            return _Scan(name, path, piece.split, names, True, native, seen, parts, "typed columns")
+            return _TableFile(name, path, given.split, names, True, native, seen, parts, "typed columns")
         dialect, seen, blocks = scan_text(file, self.options, work)
         if dialect.titles:
             notes.skipped["lines above the table"] += dialect.titles
-        return _Scan(name, path, piece.split, dialect.names, dialect.header, {}, seen, blocks, str(dialect))
+        return _TableFile(
+            name, path, given.split, dialect.names, dialect.header, {}, seen, blocks, str(dialect)
+        )
 
-    def arrange(self, scans: list[tuple[list[_Scan], Notes]], work: str) -> Iterator[Task | Listing]:
+    def arrange(self, scans: list[tuple[list[_TableFile], Notes]], work: str) -> Iterator[Task | Listing]:
         notes, every = Notes(), [scan for found, _ in scans for scan in found]
         for _, more in scans:
             notes.add(more)
@@ -130,9 +132,9 @@ class TableSource(RowSource):
             series = None if plan.name else f"{scan.name}:" if scan.name else ""
             labelled = plan.label in scan.names
             for block in scan.blocks:
-                yield Task(_Work(block, scan.name, scan.split, labelled, encoded), block.size, series)
+                yield Task(_TaskSpec(block, scan.name, scan.split, labelled, encoded), block.size, series)
 
-    def _plan(self, tables: list[_Scan]) -> ColumnPlan:
+    def _plan(self, tables: list[_TableFile]) -> ColumnPlan:
         # The order of the columns must not depend on the order of the files.
         ranked = sorted(tables, key=lambda scan: (-len(scan.names), scan.split != "train", scan.name))
         lead, seen, native = ranked[0], dict[str, int](), dict[str, Feature]()
@@ -161,7 +163,7 @@ class TableSource(RowSource):
         return plan
 
     def inspect(self, task: Task, schema: RecordSchema | None) -> Batch:
-        work: _Work = task.spec
+        work: _TaskSpec = task.spec
         plan = msgspec.json.decode(work.plan, type=ColumnPlan)
         rows = work.block.rows(work.where, [n for n in plan.needed if work.labelled or n != plan.label])
         converter = Converter(rows, plan, work.labelled)

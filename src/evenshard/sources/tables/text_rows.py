@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.sources.tables import numbers, tokenizer
-from evenshard.sources.tables.dialect import Dialect, decimal_mark
+from evenshard.sources.tables.decimal_mark import decimal_mark
+from evenshard.sources.tables.dialect import Dialect
 from evenshard.sources.tables.numbers import Numbers
 
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")

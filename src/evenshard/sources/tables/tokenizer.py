@@ -110,77 +110,112 @@ def whole_records(text: bytes, syntax: Syntax) -> int:
     return int(ends[-1]) + 1 if len(ends) else 0
 
 
+@dataclasses.dataclass
+class _Bounds:
+    starts: np.ndarray  # of each cell
+    stops: np.ndarray
+    firsts: np.ndarray  # as in Cells
+    counts: np.ndarray
+    lines: np.ndarray
+
+
 def split(text: bytes, syntax: Syntax, where: str, line: int = 1, width: int = 0) -> Cells:
     """Splits whole records that start on `line`.
 
     With spaces as separators, a record that does not have `width` cells is read as aligned.
     """
-    _check_utf8(text, where, line)
+    check_utf8(text, where, line)
     text = text if text.endswith((b"\n", b"\r")) else text + b"\n"
-    data = np.frombuffer(text, np.uint8)
     opens, closes = _quoted(text, syntax)
-    marks = np.flatnonzero(_among(text, b"\n\r" + syntax.separators)).astype(np.int32)
-    stops = _outside(marks, opens, closes)
     if len(opens) and closes[-1] > len(text):
         place = line + count_lines(text[: opens[-1]])
         raise DataError(f"{where} line {place}: a quote opens here and never closes: {_QUOTE_REMEDY}")
-    starts = np.concatenate([np.zeros(1, np.int32), stops[:-1] + 1])
-    ending = data[stops]
+    bounds, breaks = _bounds(text, syntax, opens, closes, line)
+    if syntax.separator == " " and (syntax.aligned or (bounds.counts != width).any()):
+        _drop_gaps(bounds, -1 if syntax.aligned else width)
+    if any(byte in text for byte in syntax.padding):
+        bounds.starts = _past(text, bounds.starts, syntax.padding, forwards=True)
+        bounds.stops = np.maximum(bounds.starts, _past(text, bounds.stops, syntax.padding, forwards=False))
+    escaped = _unquote(bounds, text, (opens, closes), breaks, where, line) if len(opens) else None
+    empty_rows = _drop_empty_records(bounds)
+    offsets = np.empty(2 * len(bounds.starts) + 1, np.int32)
+    offsets[:-1:2], offsets[1::2], offsets[-1] = bounds.starts, bounds.stops, len(text)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    spans = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+    return Cells(spans, escaped, bounds.firsts, bounds.counts, bounds.lines, empty_rows)
+
+
+def _bounds(
+    text: bytes, syntax: Syntax, opens: np.ndarray, closes: np.ndarray, line: int
+) -> tuple[_Bounds, np.ndarray]:
+    """Also where all lines end, if some end inside quotes."""
+    data = np.frombuffer(text, np.uint8)
+    marks = np.flatnonzero(_among(text, b"\n\r" + syntax.separators))
+    stops = _outside(marks, opens, closes)
+    ending = data.take(stops)
+    starts, stops = np.zeros(len(stops), np.int32), stops.astype(np.int32)
+    np.add(stops[:-1], 1, out=starts[1:])
     if b"\r" in text:
         own = (ending != _LF) | (data[np.maximum(stops - 1, 0)] != _CR)
         starts, stops, ending = starts[own], stops[own], ending[own]
     lasts = np.flatnonzero((ending == _LF) | (ending == _CR))
     counts = np.diff(lasts, prepend=-1)
     firsts = lasts + 1 - counts
-    lines = np.arange(line, line + len(firsts))
-    breaks = np.empty(0, np.int64)
-    if len(opens) and count_lines(text) != len(firsts):
-        breaks = marks[
-            (data[marks] == _LF) | (data[marks] == _CR) & (data.take(marks + 1, mode="clip") != _LF)
-        ]
-        lines = line + np.searchsorted(breaks, starts[firsts])
-
-    if syntax.separator == " " and (syntax.aligned or (counts != width).any()):
-        kept = (stops > starts) | np.repeat((counts == width) & (not syntax.aligned), counts)
-        counts = np.add.reduceat(kept, firsts, dtype=np.int64)
-        starts, stops, lines, counts = starts[kept], stops[kept], lines[counts > 0], counts[counts > 0]
-        firsts = columns.offsets_of(counts)[:-1]
-    if any(byte in text for byte in syntax.padding):
-        starts = _past(text, starts, syntax.padding, forwards=True)
-        stops = np.maximum(starts, _past(text, stops, syntax.padding, forwards=False))
-
-    escaped = None
-    if len(opens):
-        cells = np.searchsorted(starts, opens, "right") - 1
-        sound = stops[cells] == closes
-        # `"Hi" she said` is kept as it is. Over several lines, it is a stray quote that has swallowed rows.
-        swallowed = ~sound & (np.searchsorted(breaks, opens) != np.searchsorted(breaks, closes))
-        if swallowed.any():
-            first, last = (line + count_lines(text[: at[swallowed][0]]) for at in (opens, closes))
-            raise DataError(
-                f"{where} line {first}: a quote opens here and closes in mid-field on line {last}: "
-                + _QUOTE_REMEDY
-            )
-        starts[cells[sound]] += 1
-        stops[cells[sound]] -= 1
-        if np.count_nonzero(data == _QUOTE) > 2 * len(opens):
-            escaped = np.zeros(len(starts), bool)
-            escaped[cells[sound]] = True
-
-    empty_rows = 0
-    if (stops[firsts] == starts[firsts]).any():
-        filled = np.logical_or.reduceat(stops > starts, firsts)
-        empty_rows = int(np.count_nonzero(~filled & (counts > 1)))
-        firsts, counts, lines = firsts[filled], counts[filled], lines[filled]
-    bounds = np.full(2 * len(starts) + 1, len(text), np.int32)
-    bounds[:-1:2], bounds[1::2] = starts, stops
-    spans = pa.Array.from_buffers(
-        pa.string(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(text)]
-    )
-    return Cells(spans, escaped, firsts, counts, lines, empty_rows)
+    if not len(opens) or count_lines(text) == len(firsts):
+        return _Bounds(starts, stops, firsts, counts, np.arange(line, line + len(firsts))), marks[:0]
+    breaks = marks[(data[marks] == _LF) | (data[marks] == _CR) & (data.take(marks + 1, mode="clip") != _LF)]
+    return _Bounds(starts, stops, firsts, counts, line + np.searchsorted(breaks, starts[firsts])), breaks
 
 
-def _check_utf8(text: bytes, where: str, line: int) -> None:
+def _drop_gaps(bounds: _Bounds, width: int) -> None:
+    """The empty cells between aligned values, but for those of records that have `width` cells."""
+    kept = (bounds.stops > bounds.starts) | np.repeat(bounds.counts == width, bounds.counts)
+    counts = np.add.reduceat(kept, bounds.firsts, dtype=np.int64)
+    bounds.starts, bounds.stops = bounds.starts[kept], bounds.stops[kept]
+    bounds.lines, bounds.counts = bounds.lines[counts > 0], counts[counts > 0]
+    bounds.firsts = columns.offsets_of(bounds.counts)[:-1]
+
+
+def _unquote(
+    bounds: _Bounds,
+    text: bytes,
+    quoted: tuple[np.ndarray, np.ndarray],
+    breaks: np.ndarray,
+    where: str,
+    line: int,
+) -> np.ndarray | None:
+    """Leaves out the quotes around cells, and gives `Cells.escaped`."""
+    opens, closes = quoted
+    cells = np.searchsorted(bounds.starts, opens, "right") - 1
+    sound = bounds.stops[cells] == closes
+    # `"Hi" she said` is kept as it is. Over several lines, it is a stray quote that has swallowed rows.
+    swallowed = ~sound & (np.searchsorted(breaks, opens) != np.searchsorted(breaks, closes))
+    if swallowed.any():
+        first, last = (line + count_lines(text[: at[swallowed][0]]) for at in quoted)
+        raise DataError(
+            f"{where} line {first}: a quote opens here and closes in mid-field on line {last}: {_QUOTE_REMEDY}"
+        )
+    bounds.starts[cells[sound]] += 1
+    bounds.stops[cells[sound]] -= 1
+    if np.count_nonzero(np.frombuffer(text, np.uint8) == _QUOTE) <= 2 * len(opens):
+        return None
+    escaped = np.zeros(len(bounds.starts), bool)
+    escaped[cells[sound]] = True
+    return escaped
+
+
+def _drop_empty_records(bounds: _Bounds) -> int:
+    """Gives the number that were separators alone, and not blank lines."""
+    if (bounds.stops[bounds.firsts] > bounds.starts[bounds.firsts]).all():
+        return 0
+    filled = np.logical_or.reduceat(bounds.stops > bounds.starts, bounds.firsts)
+    dropped = int(np.count_nonzero(~filled & (bounds.counts > 1)))
+    bounds.firsts, bounds.counts = bounds.firsts[filled], bounds.counts[filled]
+    bounds.lines = bounds.lines[filled]
+    return dropped
+
+
+def check_utf8(text: bytes, where: str, line: int) -> None:
     with contextlib.suppress(pa.ArrowInvalid):
         columns.binary(text, np.array([0, len(text)])).cast(pa.large_string())  # checks without a copy
         return
