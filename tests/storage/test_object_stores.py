@@ -1,3 +1,4 @@
+import io
 import itertools
 import multiprocessing
 import os
@@ -10,13 +11,17 @@ import traceback
 
 import pytest
 import stores
+import urllib3
+from botocore.awsrequest import AWSResponse
+from by_hand import write_table
 from elsewhere import contents, copy_tree, draw_photos
 from hypothesis import given
 from hypothesis import strategies as st
 
 import evenshard
 from evenshard import storage
-from evenshard.storage import object_store
+from evenshard.common.option_spec import Input
+from evenshard.storage import files, object_store
 from evenshard.storage.buckets import gcs, lease, s3
 
 NAMES = [
@@ -193,7 +198,7 @@ def test_near_ranges_and_a_tars_headers_take_few_requests_and_no_head(proxy):
 
 
 def test_brief_failures_are_retried_and_lasting_ones_fail_the_read(proxy, monkeypatch):
-    monkeypatch.setattr(s3, "ATTEMPTS", 2)
+    monkeypatch.setattr(s3, "RETRY_SECONDS", 1)
     path = f"{proxy.root}/a"
     storage.write(path, DATA)
     proxy.refuse = proxy.cut = 1
@@ -203,7 +208,79 @@ def test_brief_failures_are_retried_and_lasting_ones_fail_the_read(proxy, monkey
     proxy.refuse = 100
     with pytest.raises(OSError, match="503"):
         storage.read_ranges([path], [0], [1])
-    assert proxy.refuse == 97
+    assert proxy.refuse > 90
+
+
+def test_many_threads_outlast_being_throttled_together(proxy):
+    path, starts = f"{proxy.root}/a", range(0, len(DATA), 40_000)
+    storage.write(path, DATA)
+    proxy.refuse = 300
+    assert storage.read_ranges([path] * len(starts), starts, [9] * len(starts)) == [
+        DATA[at : at + 9] for at in starts
+    ]
+    assert not proxy.refuse
+
+
+def test_rights_below_a_folder_are_enough(proxy):
+    storage.write(f"{proxy.root}/team/a", b"a")
+    storage.write(f"{proxy.root}/secret", b"s")
+    proxy.denied = r"HEAD \S+/(team|new|secret) "
+    assert storage.stat(f"{proxy.root}/team").is_folder and storage.stat(f"{proxy.root}/new") is None
+    with pytest.raises(PermissionError, match="secret"):
+        storage.stat(f"{proxy.root}/secret")
+
+
+@pytest.mark.parametrize("variable", ["AWS_REGION", "AWS_DEFAULT_REGION"])
+def test_direct_reads_go_to_the_regions_host(variable):
+    hosts = []
+
+    def answer(request, **_):  # in place of the network
+        hosts.append((request.url, str(request.headers["Authorization"]).split("/")[2]))
+        body = urllib3.HTTPResponse(io.BytesIO(b"x"), preload_content=False)
+        return AWSResponse(request.url, 206, {"Content-Length": "1"}, body)
+
+    with stores.only(
+        AWS_ACCESS_KEY_ID=stores.KEY, AWS_SECRET_ACCESS_KEY=stores.SECRET, **{variable: "eu-north-1"}
+    ):
+        bucket = s3.S3Bucket("data")
+    assert bucket._send
+    bucket._client.meta.events.register("before-send", answer)
+    bucket._send = lambda request: hosts.append("direct") or answer(request)
+    assert [bucket.get("a b", 0, 1)[0] for _ in range(2)] == [b"x", b"x"]
+    regional = ("https://data.s3.eu-north-1.amazonaws.com/a%20b", "eu-north-1")
+    assert hosts == [regional, "direct", regional]
+
+
+def test_an_object_that_is_replaced_or_removed_is_an_error_that_names_it(root):
+    storage.write(f"{root}/a", DATA)
+    ((name, info),) = files.find(Input(root))
+    file, entries = files.loose(name, info), files.entries_of([(name, info)])
+    assert file.read(5, 5) == DATA[5:10] and files.read_entries(entries) == [DATA]
+    for change in (lambda path: storage.write(path, DATA[::-1]), storage.write, storage.delete):
+        change(f"{root}/a")
+        for read in (file.read, lambda: file.read(99, 1), lambda: files.read_entries(entries)):
+            with pytest.raises(evenshard.DataError, match=f"{root}/a changed"):
+                read()
+
+
+def test_an_output_inside_the_input_is_not_listed(root, tmp_path):
+    storage.write(f"{root}/a.csv", b"x,y\n1,a\n")
+    copy_tree(write_table(tmp_path, [2]), f"{root}/ds")
+    storage.write(f"{root}/other/.evenshard/journal.json", b"{}")
+    storage.write(f"{root}/other/rejects.jsonl", b"{}")
+    assert [name for name, _ in files.find(Input(root))] == ["a.csv"]
+
+
+def test_a_request_that_stalls_on_cloud_storage_is_retried(gcs_address, monkeypatch):
+    assert gcs._PATIENCE["retry"].timeout > 2 * gcs._PATIENCE["timeout"][1]
+    monkeypatch.setitem(gcs._PATIENCE, "timeout", 1)
+    with (
+        stores.Proxy(int(gcs_address.rpartition(":")[2])) as proxy,
+        stores.only(STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{proxy.port}"),
+    ):
+        storage.write("gs://data/stalled", b"x")
+        proxy.stall = 1
+        assert storage.read("gs://data/stalled") == b"x" and not proxy.stall
 
 
 def test_retries_on_cloud_storage_end(gcs_address, monkeypatch):
@@ -293,7 +370,7 @@ class _Memory:
     """A bucket of one object."""
 
     def get(self, key, offset, size):
-        return DATA[offset : offset + size]
+        return DATA[offset : offset + size], 0
 
 
 _offsets = st.integers(0, len(DATA) + 1000)

@@ -180,6 +180,8 @@ class Proxy:
         self.requests = []
         self.refuse = 0  # answer this many more requests with 503
         self.cut = 0  # break off this many more answers
+        self.stall = 0  # leave this many more requests unanswered
+        self.denied = None  # answer 403 to requests that start as this pattern does
 
     def __enter__(self):
         started = threading.Event()
@@ -221,6 +223,12 @@ class Proxy:
             while head := await from_client.readuntil(b"\r\n\r\n"):
                 request = [*head.decode().split()[:2], 0]
                 self.requests.append(request)
+                if self.stall:
+                    self.stall -= 1
+                    continue
+                if self.denied and re.match(self.denied, head.decode()):
+                    to_client.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 if self.refuse:
                     self.refuse -= 1
                     to_client.write(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\n\r\n")

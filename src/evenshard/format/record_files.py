@@ -25,7 +25,7 @@ _BESIDE = (
 
 def find(given: Input) -> Iterator[tuple[files.File, bool]]:
     """Each file, and whether it is meant as records: a README or an index beside them is not."""
-    for name, info in files.find(given):
+    for name, info in files.find(given, datasets=True):
         other = info.path != given.path and (files.is_clutter(name) or name.startswith("transform/"))
         if info.problem and not other:
             raise DataError(f"cannot read {info.path}: {info.problem}")
@@ -41,4 +41,5 @@ def find(given: Input) -> Iterator[tuple[files.File, bool]]:
 
 def is_compressed(file: files.File) -> bool:
     start = file.read(0, tfrecord.HEAD)
-    return files.is_compressed(start) and not record_scan.is_tfrecord(start)  # a length can look like gzip
+    # A length can look like gzip.
+    return not record_scan.is_tfrecord(start) and (files.is_compressed(start) or files.is_zlib(file))

@@ -146,12 +146,15 @@ def commit(job: Job, staged: str, manifest: Manifest) -> None:
     _refuse_foreign(job, names, {*_journal(job).owned, *previous})
     owned = _own(job, [*previous, *names])
     path = storage.join(job.output, MANIFEST)
+    root = staged[len(job.output) :].strip("/")
+    storage.sync(job.output, [f"{WORK}/journal.json", *(f"{root}/{name}" for name in names)])
     if old:
-        storage.write(path, to_json(dataclasses.replace(manifest, root=staged[len(job.output) :].strip("/"))))
+        storage.write_durably(path, to_json(dataclasses.replace(manifest, root=root)))
     with ThreadPoolExecutor(32 if storage.is_remote(job.output) else 1) as threads:
         list(threads.map(lambda n: storage.copy(storage.join(staged, n), storage.join(job.output, n)), names))
         list(threads.map(lambda name: _delete(job.output, name), owned.difference(names)))
-    storage.write(path, to_json(manifest))
+    storage.sync(job.output, names)
+    storage.write_durably(path, to_json(manifest))
     clear(job)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from evenshard.storage.base import Info, ReadAt, Store
@@ -79,6 +79,22 @@ def write(path: str, *chunks: Any) -> None:
     with create(path) as file:
         for chunk in chunks:
             file.write(chunk)
+
+
+def sync(folder: str, names: Iterable[str]) -> None:
+    """Waits until these files below a folder would survive a power cut, and the folders that hold them too."""
+    below = {
+        "/".join(parts[:end])
+        for name in names
+        for parts in [name.split("/")]
+        for end in range(len(parts) + 1)
+    }
+    _store(folder).sync([*(join(folder, name) for name in sorted(below)), os.path.dirname(folder)])
+
+
+def write_durably(path: str, data: bytes) -> None:
+    """A power cut leaves the old file or the new one, and after the return, the new one."""
+    _store(path).write_durably(path, data)
 
 
 def copy(source: str, target: str) -> None:

@@ -2,7 +2,10 @@
 
 import os
 import re
+import struct
+import unicodedata
 import zipfile
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +16,11 @@ from evenshard.common.notes import Notes, Reject
 from evenshard.common.option_spec import Input
 from evenshard.errors import DataError
 from evenshard.storage import files, tar
+from evenshard.storage.base import pin_of, pinned
 from evenshard.storage.files import ENTRIES, File
 
 SUFFIX = re.compile(r"\.(tar|tgz|tbz2?|txz|zip|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+_UTF8_FLAG, _UNICODE_PATH = 0x800, 0x7075
 MAX_NESTING = 3
 MAX_MEMBER = 2**31 - 2**20  # a record holds 2 GB, and so does one read
 
@@ -56,18 +61,23 @@ def _zip_members(file: File, notes: Notes) -> pa.Table:
     try:
         with file.open() as handle, zipfile.ZipFile(handle) as archive:
             infos, end = sorted(archive.infolist(), key=lambda info: info.header_offset), archive.start_dir
+    except DataError:
+        raise
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise DataError(
             f"{file.name} is cut short or damaged: its {file.size:,} bytes do not end in a "
             f"zip's directory ({error})"
         ) from None
     ends = [info.header_offset for info in infos[1:]] + [end]
-    rows = {}
+    rows, spellings = {}, dict[str, bytes]()
     for info, stop in zip(infos, ends, strict=False):
         if not 0 <= info.header_offset <= stop <= file.size or info.file_size >= 2**62:
             raise DataError(f'{file.name} is damaged: its directory puts "{info.filename}" outside the file')
-        name = _zip_name(info)
+        spelling = _zip_spelling(info)
+        name = _zip_name(spelling)
         if name and not name.endswith("/"):
+            if spellings.setdefault(name, spelling) != spelling:
+                raise DataError(f'{file.name} holds two files named "{name}", in two encodings: rename one')
             if name in rows:
                 notes.skipped["replaced by a later member of the same name"] += 1
             rows[name] = (
@@ -80,21 +90,36 @@ def _zip_members(file: File, notes: Notes) -> pa.Table:
     return _entries(file, list(rows), offsets, sizes, np.full(len(rows), files.ZIPPED, np.int8), spans, crcs)
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    # macOS and Info-ZIP write UTF-8 names without the flag that says so.
-    name = info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437")
-    return files.text_name(name).replace("\\", "/").removeprefix("./").lstrip("/")
+def _zip_spelling(info: zipfile.ZipInfo) -> bytes:
+    """The bytes of a member's name: those of its Unicode Path field, where that is of this very name."""
+    name, extra = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_FLAG else "cp437"), info.extra
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH and field[:5] == struct.pack("<BI", 1, zlib.crc32(name)) and field[5:]:
+            name = field[5:]
+    return name.partition(b"\0")[0].replace(b"\\", b"/").removeprefix(b"./").lstrip(b"/")
+
+
+def _zip_name(spelling: bytes) -> str:
+    # macOS and Info-ZIP write UTF-8 without the flag that says so. All else is the format's own code page.
+    try:
+        return unicodedata.normalize("NFC", spelling.decode())
+    except UnicodeDecodeError:
+        return spelling.decode("cp437")
 
 
 def _entries(file: File, names: pa.Array | list[str], *rest: np.ndarray) -> pa.Table:
     paths = pa.repeat(pa.scalar(os.fsencode(file.path), pa.large_binary()), len(names))
-    return pa.table([names, paths, *rest], schema=ENTRIES)
+    return pa.table([names, paths, *rest, np.full(len(names), pin_of(file.path))], schema=ENTRIES)
 
 
 def as_file(entry: pa.Table, work: str) -> File:
     """One row of ENTRIES as a File, saved under `work` first if it is packed."""
     (row,) = entry.to_pylist()
-    file = File(row["name"], os.fsdecode(row["path"]), row["offset"], row["size"], row["changed"])
+    file = File(
+        row["name"], pinned(os.fsdecode(row["path"]), row["pin"]), row["offset"], row["size"], row["changed"]
+    )
     if row["packing"] == files.PLAIN:
         return file
     if file.size > MAX_MEMBER:

@@ -3,7 +3,9 @@
 import contextlib
 import errno
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from evenshard.errors import DataError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,6 +21,36 @@ class Info(NamedTuple):
     problem: str | None = None  # why `walk` could not look at it
 
 
+class PinnedPath(str):
+    """The path of one version of a file. A read through it raises DataError once the file is another.
+
+    The version goes wherever the path does, and a path made from it, such as a work file's, has none.
+    """
+
+    __slots__ = ("changed",)
+    changed: int  # as Info's
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pinned, (str(self), self.changed)
+
+
+def pinned(path: str, changed: int) -> str:
+    """With 0, the plain path."""
+    if not changed:
+        return path
+    path = PinnedPath(path)
+    path.changed = changed
+    return path
+
+
+def pin_of(path: str) -> int:
+    return path.changed if isinstance(path, PinnedPath) else 0
+
+
+def changed_error(path: str) -> DataError:
+    return DataError(f"{path} changed, or was removed, while it was being read: run this again")
+
+
 class Store(Protocol):
     def stat(self, path: str) -> Info | None: ...
     def walk(self, folder: str) -> Iterator[Info]: ...
@@ -29,6 +61,8 @@ class Store(Protocol):
     def fetch(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]: ...
     def create(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
     def copy(self, source: str, target: str) -> None: ...
+    def sync(self, paths: Sequence[str]) -> None: ...
+    def write_durably(self, path: str, data: bytes) -> None: ...
     def delete(self, path: str) -> None: ...
     def delete_tree(self, folder: str) -> None: ...
     def lock(self, folder: str) -> contextlib.AbstractContextManager[None]: ...

@@ -3,11 +3,11 @@
 import bz2
 import contextlib
 import dataclasses
+import io
 import lzma
 import os
-import re
 import struct
-import unicodedata
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
@@ -21,7 +21,11 @@ from evenshard import storage
 from evenshard.common.hashing import digest
 from evenshard.common.option_spec import Input
 from evenshard.errors import DataError
-from evenshard.storage import tar
+from evenshard.storage import own_output, tar
+from evenshard.storage.base import pinned
+from evenshard.storage.names import CLUTTER as CLUTTER
+from evenshard.storage.names import is_clutter as is_clutter
+from evenshard.storage.names import text_name as text_name
 
 PLAIN, SPARSE, ZIPPED = 0, 1, 2
 ENTRIES = pa.schema(
@@ -33,17 +37,17 @@ ENTRIES = pa.schema(
         ("packing", pa.int8()),
         ("span", pa.int64()),  # ZIPPED: the bytes from `offset`, with the member's own header
         ("changed", pa.int64()),  # ZIPPED: the member's CRC-32
+        ("pin", pa.int64()),  # the version of `path` that the row is true of, or 0: see PinnedPath
     ]
 )
-# What file managers and notebooks leave behind, and all that is hidden.
-CLUTTER = re.compile(r"(?i)(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)")
 MAX_INFLATION = 2_000  # times its size, past the first GB; gzip itself cannot pass 1,032
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": igzip.open,
     b"BZh91AY": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
-_DAMAGE: tuple[Any, ...] = (EOFError, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile, OSError)
+_ZLIB_TRIAL = 4096
+_DAMAGE: tuple[Any, ...] = (EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, igzip.BadGzipFile, OSError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +55,7 @@ class File:
     """One PLAIN row of ENTRIES."""
 
     name: str
-    path: str
+    path: str  # for an input, a PinnedPath
     offset: int
     size: int
     changed: int
@@ -70,23 +74,15 @@ class File:
         return digest(repr(self).encode(errors="backslashreplace"))
 
 
-def text_name(name: str | bytes) -> str:
-    """One spelling for a file's name: valid Unicode, with accents composed."""
-    if name.isascii():
-        return name if isinstance(name, str) else name.decode()
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
-
-
-def is_clutter(name: str) -> bool:
-    return CLUTTER.search(name) is not None
-
-
 def which_clutter(names: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return pc.match_substring_regex(names, CLUTTER.pattern).to_numpy(zero_copy_only=False)
 
 
-def find(given: Input) -> Iterator[tuple[str, storage.Info]]:
-    """Every file that one input stands for, with its name under the input."""
+def find(given: Input, datasets: bool = False) -> Iterator[tuple[str, storage.Info]]:
+    """Every file that one input stands for, with its name under the input.
+
+    What evenshard itself wrote there is passed over, but for finished datasets where `datasets` are wanted.
+    """
     matches = storage.expand(given.path)
     if not matches:
         raise DataError(f"{given.path}: no such file or folder, and nothing matches it as a glob")
@@ -94,17 +90,19 @@ def find(given: Input) -> Iterator[tuple[str, storage.Info]]:
     if root is None:
         # The folder before the first wildcard, or the one that holds a lone file.
         root = os.path.commonprefix([given.path, *(match.path for match in matches)]).rpartition("/")[0]
-    walked = None
+    walked, is_own = None, own_output.recognizer(datasets)
     for match in sorted(matches, key=lambda match: match.path.split("/")):
         if walked and match.path.startswith(walked):
             continue  # `**` matches a folder and what is in it
         walked = match.path.rstrip("/") + "/" if match.is_folder else None
         for info in storage.walk(match.path) if match.is_folder else [match]:
-            yield text_name(info.path[len(root) :].lstrip("/")), info
+            name = info.path[len(root) :].lstrip("/")
+            if info.path == given.path or not is_own(name, info.path):
+                yield text_name(name), info
 
 
 def loose(name: str, info: storage.Info) -> File:
-    return File(name, info.path, 0, info.size, info.changed)
+    return File(name, pinned(info.path, info.changed), 0, info.size, info.changed)
 
 
 def entries_of(found: Sequence[tuple[str, storage.Info]]) -> pa.Table:
@@ -117,7 +115,8 @@ def entries_of(found: Sequence[tuple[str, storage.Info]]) -> pa.Table:
     paths = [info.path if info.path.isascii() else os.fsencode(info.path) for info in infos]
     sizes, changes = [info.size for info in infos], [info.changed for info in infos]
     return pa.table(
-        [names, paths, zeros, sizes, np.full(len(found), PLAIN, np.int8), zeros, changes], schema=ENTRIES
+        [names, paths, zeros, sizes, np.full(len(found), PLAIN, np.int8), zeros, changes, changes],
+        schema=ENTRIES,
     )
 
 
@@ -130,9 +129,44 @@ def _decompressor(start: bytes) -> Callable[..., Any] | None:
     return next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
 
 
+def is_zlib(file: File) -> bool:
+    """Text can start as zlib does, so some of it is inflated as a trial."""
+    if file.read(0, 2) not in (b"x\x01", b"x^", b"x\x9c", b"x\xda"):
+        return False
+    inflater = zlib.decompressobj()
+    try:
+        inflater.decompress(file.read(0, _ZLIB_TRIAL))
+    except zlib.error:
+        return False
+    return inflater.eof or file.size > _ZLIB_TRIAL
+
+
+class _ZlibReader(io.RawIOBase):
+    """Streams that follow each other read as one, as gzip's do."""
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed, self._inflater = packed, zlib.decompressobj()
+
+    def read(self, size: int = -1) -> bytes:
+        while True:
+            inflater = self._inflater
+            data = (inflater.unused_data if inflater.eof else inflater.unconsumed_tail) or self._packed.read(
+                1 << 20
+            )
+            if inflater.eof:
+                if not data:
+                    return b""
+                self._inflater = inflater = zlib.decompressobj()
+            if content := inflater.decompress(data, max(size, 0)):
+                return content
+            if not data and not inflater.eof:
+                raise EOFError
+
+
 def inflated(file: File, work: str) -> File:
-    """The file itself, or, if it is gzip, bzip2 or xz, its content, saved once under `work`."""
-    opener = _decompressor(file.read(0, 8))
+    """The file itself, or, if it is gzip, zlib, bzip2 or xz, its content, saved once under `work`."""
+    start = file.read(0, 8)
+    opener = _decompressor(start) or (_ZlibReader if start[:1] == b"x" and is_zlib(file) else None)
     if opener is None:
         return file
     path = storage.join(work, "inflated", file.fingerprint())
@@ -162,7 +196,9 @@ def inflated(file: File, work: str) -> File:
 
 def read_entries(entries: pa.Table) -> list[bytes | OSError]:
     """The content of each row, or why it cannot be read."""
-    paths = list(map(os.fsdecode, entries["path"].to_pylist()))
+    versions = list(zip(entries["path"].to_pylist(), entries["pin"].to_pylist(), strict=True))
+    distinct = {version: pinned(os.fsdecode(version[0]), version[1]) for version in set(versions)}
+    paths = [distinct[version] for version in versions]
     offsets, sizes, packing = (entries[key].to_pylist() for key in ("offset", "size", "packing"))
     if not any(packing):
         return storage.read_ranges(paths, offsets, sizes)

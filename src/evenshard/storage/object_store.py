@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fnmatch
 import functools
+import itertools
 import os
 import re
 import tempfile
@@ -16,7 +17,7 @@ from typing import IO
 import pyarrow as pa
 
 from evenshard.common import extras
-from evenshard.storage.base import Info, ReadAt, Store, join
+from evenshard.storage.base import Info, ReadAt, Store, changed_error, join, pin_of
 from evenshard.storage.buckets import CONNECTIONS, Bucket, lease
 
 NEAR = 8 << 10  # ranges closer than this are fetched as one; a tar's headers fit in between
@@ -105,12 +106,19 @@ class ObjectStore:
     def stat(self, path: str) -> Info | None:
         bucket, key = self._locate(path.rstrip("/"))
         info = None
-        with contextlib.suppress(FileNotFoundError):
+        denied = None
+        try:
             info = bucket.head(key) if key else None
+        except FileNotFoundError:
+            pass
+        except PermissionError as error:  # rights on `team/*` do not cover the name `team`
+            denied = error
         if info is None or not info.size:
             with contextlib.suppress(FileNotFoundError):
                 if any(bucket.list(key and key + "/", deep=True, page=1)) or not key:
                     return Info(path, 0, 0, True)
+        if denied and _exists(bucket, key):
+            raise denied
         return info
 
     def walk(self, folder: str) -> Iterator[Info]:
@@ -146,15 +154,24 @@ class ObjectStore:
         return sorted((info for info in found if info.path != base), key=lambda info: info.path)
 
     def read(self, path: str) -> bytes:
-        bucket, key = self._locate(path)
-        return bucket.get(key)
+        return self._get(path, 0, None)
 
     def load(self, path: str) -> pa.Buffer:
         return pa.py_buffer(self.read(path))
 
-    def _get(self, path: str, offset: int, size: int) -> bytes:
-        bucket, key = self._locate(path)
-        return bucket.get(key, offset, size) if size > 0 else b""
+    def _get(self, path: str, offset: int, size: int | None) -> bytes:
+        if size is not None and size <= 0:
+            return b""
+        (bucket, key), pin = self._locate(path), pin_of(path)
+        try:
+            data, changed = bucket.get(key, offset, size)
+            if pin and pin != (changed or bucket.head(key).changed):
+                raise changed_error(path)
+        except FileNotFoundError:
+            if pin:
+                raise changed_error(path) from None
+            raise
+        return data
 
     def _get_in_parts(self, path: str, offset: int, size: int) -> bytes:
         if size <= REQUEST or size > 2 * MOST_AHEAD:  # the latter may stand for "all that is left"
@@ -205,6 +222,13 @@ class ObjectStore:
         bucket, key = self._locate(source)
         bucket.copy(key, *target.split("/", 3)[2:])
 
+    def sync(self, paths: Sequence[str]) -> None:
+        """A finished upload is durable."""
+
+    def write_durably(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+
     def delete(self, path: str) -> None:
         bucket, key = self._locate(path)
         with contextlib.suppress(FileNotFoundError):
@@ -217,6 +241,13 @@ class ObjectStore:
 
     def lock(self, folder: str) -> contextlib.AbstractContextManager[None]:
         return lease.hold(*self._locate(join(folder, LEASE)), folder)
+
+
+def _exists(bucket: Bucket, key: str) -> bool:
+    """For an object that may not be read. Where rights cover only what lies below its name, it counts as absent."""
+    with contextlib.suppress(PermissionError):
+        return any(info.path.endswith("/" + key) for info in itertools.islice(bucket.list(key, True, 1), 1))
+    return False
 
 
 def _tree(base: str, files: Iterator[Info]) -> dict[str, dict[str, Info]]:

@@ -10,19 +10,20 @@ from typing import IO, Protocol
 from evenshard.storage.base import Info
 
 CONNECTIONS = 64
-CONNECT_SECONDS, READ_SECONDS = 10, 60
+CONNECT_SECONDS, READ_SECONDS = 10, 25
+RETRY_SECONDS = 60  # longer than two stalled reads
 
 
 class Bucket(Protocol):
-    """Failures are OSError, after a bounded number of retries. `Info.path` is the whole URL."""
+    """Failures are OSError, after RETRY_SECONDS of retries. `Info.path` is the whole URL."""
 
     def head(self, key: str) -> Info: ...
 
     def list(self, prefix: str, deep: bool, page: int = 1000) -> Iterator[Info]:
         """The objects whose keys start so. Unless `deep`, those further down come as their folders."""
 
-    def get(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
-        """One request. Short at the end of the object, and empty past it."""
+    def get(self, key: str, offset: int = 0, size: int | None = None) -> tuple[bytes, int]:
+        """One request: the bytes, and their `Info.changed`, or 0. Short at the end of the object, and empty past it."""
 
     def put(self, key: str, file: IO[bytes], size: int) -> None: ...
     def copy(self, key: str, target_bucket: str, target_key: str) -> None: ...

@@ -12,9 +12,15 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from evenshard.storage.base import Info
-from evenshard.storage.buckets import CONNECT_SECONDS, CONNECTIONS, READ_SECONDS, failure
+from evenshard.storage.buckets import (
+    CONNECT_SECONDS,
+    CONNECTIONS,
+    READ_SECONDS,
+    RETRY_SECONDS,
+    failure,
+    gcs_internals,
+)
 
-RETRY_SECONDS = 30
 _PATIENCE = {"timeout": (CONNECT_SECONDS, READ_SECONDS), "retry": DEFAULT_RETRY.with_timeout(RETRY_SECONDS)}
 _FAILURES = (
     exceptions.GoogleAPIError,
@@ -37,8 +43,7 @@ class GcsBucket:
                 self._client = storage.Client.create_anonymous_client()
                 self._remedy = "no credentials were found: run `gcloud auth application-default login`"
             self._bucket = self._client.bucket(name)
-        for adapter in self._client._http.adapters.values():
-            adapter.init_poolmanager(CONNECTIONS, CONNECTIONS)
+        gcs_internals.widen_pool(self._client, CONNECTIONS)
 
     def _url(self, key: str) -> str:
         return f"gs://{self._name}/{key}"
@@ -73,12 +78,13 @@ class GcsBucket:
                 yield from map(self._info, found)
                 yield from (Info(self._url(folder[:-1]), 0, 0, True) for folder in found.prefixes)
 
-    def get(self, key: str, offset: int = 0, size: int | None = None) -> bytes:
+    def get(self, key: str, offset: int = 0, size: int | None = None) -> tuple[bytes, int]:
         part = {} if size is None else {"start": offset, "end": offset + size - 1, "checksum": None}
         with self._asking(key), contextlib.suppress(exceptions.RequestRangeNotSatisfiable):
             # Raw: the bytes as stored and listed, also where the object is marked as gzipped.
-            return self._bucket.blob(key).download_as_bytes(raw_download=True, **part, **_PATIENCE)
-        return b""
+            blob = self._bucket.blob(key)
+            return blob.download_as_bytes(raw_download=True, **part, **_PATIENCE), blob.generation or 0
+        return b"", 0
 
     def put(self, key: str, file: IO[bytes], size: int) -> None:
         with self._asking(key):
