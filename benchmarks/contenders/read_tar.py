@@ -18,10 +18,11 @@ def opened(reader: str, path: str) -> Callable[[str], Any]:
         import evenshard
 
         return evenshard.open_tar(path).__getitem__
-    if reader == "ratarmount":
+    if reader.startswith("ratarmount"):
         from ratarmountcore.mountsource.formats.tar import SQLiteIndexedTar
 
-        mount = SQLiteIndexedTar(path, writeIndex=True)
+        in_memory = reader == "ratarmount-memory"
+        mount = SQLiteIndexedTar(path, writeIndex=True, indexFilePath=":memory:" if in_memory else None)
         return lambda name: mount.read(info := mount.lookup("/" + name), info.size, 0)
     tar = tarfile.open(path)  # noqa: SIM115
     members = {member.name: member for member in tar}

@@ -1,6 +1,5 @@
 """`evenshard.open_tar`: the members of a tar, by position or by name, with no conversion."""
 
-import bisect
 import operator
 import os
 import unicodedata
@@ -8,13 +7,14 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import xxhash
+from xxhash import xxh3_64_intdigest
 
 from evenshard import storage
 from evenshard.common import option_spec
 from evenshard.errors import DataError, UsageError
 from evenshard.readers import tar_index
-from evenshard.readers.tar_index import PLACE, SPARSE
+from evenshard.readers.tar_index import ENTRY, ENTRY_STEP, SPARSE
+from evenshard.storage.base import pinned
 
 Names = str | os.PathLike[str] | Iterable[str] | None
 
@@ -59,6 +59,7 @@ class Tar:
     ) -> None:
         self.path, self.transform, self._listed = path, transform, names
         info = _file(path)
+        self._pinned = pinned(path, info.changed)
         self._descriptor = None if storage.is_remote(path) else os.open(path, os.O_RDONLY)
         if self._descriptor is not None:
             weakref.finalize(self, os.close, self._descriptor)
@@ -72,17 +73,19 @@ class Tar:
         )
         if _file(path) != info:
             raise self._changed()
-        count, self._places, ends, hashes, rows, self._names = sections
-        self._ends, self._hashes, self._hash_rows = ends.cast("Q"), hashes.cast("Q"), rows.cast("I")
-        self._rows: range | memoryview = range(count.cast("Q")[0])
+        counts, self._entries, slots, self._names = sections
+        (count, self._width), self._slots = counts.cast("Q"), slots.cast("i")
+        self._rows: range | memoryview = range(count)
         self._labels: list[memoryview] = []
         if isinstance(names, str):
             home = tar_index.homes(f"{path}\0{names}")[-1:]
-            make = lambda: tar_index.of_list(storage.read(names), names, self._names, ends)  # noqa: E731
+            make = lambda: tar_index.of_list(storage.read(names), names, self._names, self._entries)  # noqa: E731
             order, *self._labels = tar_index.load(home, self._stamp, make)[1]
             self._rows = order.cast("I")
         elif names is not None:
-            self._rows = memoryview(tar_index.of_list(names, "names", self._names, ends)[0]).cast("I")
+            self._rows = memoryview(tar_index.of_list(names, "names", self._names, self._entries)[0]).cast(
+                "I"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tar, (self.path, self._listed, self.transform, self._stamp)
@@ -97,13 +100,14 @@ class Tar:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._find(name) is not None
+        return isinstance(name, str) and bool(self._find(name))
 
     def __getitem__(self, key: int | str) -> Any:
-        row = self._find(key) if isinstance(key, str) else self._rows[operator.index(key)]
-        if row is None:
+        if not isinstance(key, str):
+            entry = ENTRY.unpack_from(self._entries, self._rows[operator.index(key)] * ENTRY_STEP)
+        elif not (entry := self._find(key)):
             raise KeyError(key)
-        offset, size = PLACE.unpack_from(self._places, row * PLACE.size)
+        _, offset, size, _ = entry
         if self._descriptor is None or size == SPARSE:
             data = self._read_slowly(offset, size)
         else:
@@ -116,24 +120,27 @@ class Tar:
         from evenshard.storage import files, tar
 
         if size != SPARSE:
-            return files.File(self.path, self.path, offset, size, 0).read()
-        with storage.open_range(self.path, 0, 2**62) as file:
+            return files.File(self.path, self._pinned, offset, size, 0).read()
+        with storage.open_range(self._pinned, 0, 2**62) as file:
             return tar.read_sparse(file, offset)
 
-    def _find(self, name: str) -> int | None:
-        wanted = (name if name.isascii() else unicodedata.normalize("NFC", name)).encode(errors="replace")
-        at = bisect.bisect_left(self._hashes, code := xxhash.xxh3_64_intdigest(wanted))
-        while at < len(self._hashes) and self._hashes[at] == code:
-            row = self._hash_rows[at]
-            if self._names[self._ends[row] : self._ends[row + 1]] == wanted:
-                return row
-            at += 1
+    def _find(self, name: str) -> tuple[int, ...]:
+        """The member's ENTRY, or an empty one."""
+        wanted = (
+            name.encode() if name.isascii() else unicodedata.normalize("NFC", name).encode(errors="replace")
+        )
+        slot = xxh3_64_intdigest(wanted) % self._width
+        while (row := self._slots[slot]) >= 0:
+            entry = ENTRY.unpack_from(self._entries, row * ENTRY_STEP)
+            if self._names[entry[0] : entry[3]] == wanted:
+                return entry
+            slot += 1
         plain = name.replace("\\", "/").removeprefix("./").lstrip("/")
-        return self._find(plain) if plain != name else None
+        return self._find(plain) if plain != name else ()
 
     def name(self, position: int) -> str:
-        row = self._rows[position]
-        return str(self._names[self._ends[row] : self._ends[row + 1]], "utf-8")
+        start, _, _, end = ENTRY.unpack_from(self._entries, self._rows[position] * ENTRY_STEP)
+        return str(self._names[start:end], "utf-8")
 
     def names(self) -> list[str]:
         return list(map(self.name, range(len(self))))

@@ -1,25 +1,32 @@
-"""The memory-mapped index of a tar. Opening one that exists needs neither NumPy nor Arrow."""
+"""The memory-mapped index of a tar. Opening one that exists needs no NumPy, and making one no Arrow."""
 
 import mmap
 import os
 import stat
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from evenshard import storage
 from evenshard.errors import DataError
+from evenshard.storage.base import pinned
 from evenshard.storage.local_store import cache_folder
+from evenshard.storage.names import is_clutter, may_hold_clutter, text_name
+
+if TYPE_CHECKING:
+    from evenshard.storage import tar
 
 SUFFIX = ".evenshard-index"
-_MAGIC = b"evenshard tar 1\n"
+_MAGIC = b"evenshard tar 2\n"
 _HEAD = struct.Struct(
     "<16s16sQ"
 )  # magic, fingerprint, sections. Each section's size follows, then each section.
-# A member's offset and size. A sparse one has its header's offset, and SPARSE for a size.
-PLACE = struct.Struct("<QI")
+# Where a member's name starts; its offset and size; where its name ends, which is where the next entry starts.
+# A sparse member has its header's offset, and SPARSE for a size.
+ENTRY, ENTRY_STEP = struct.Struct("<QQIQ"), 20
+_ENTRY_FIELDS = [("name", "<i8"), ("offset", "<u8"), ("size", "<u4")]
 SPARSE = 2**32 - 1
 
 
@@ -70,51 +77,59 @@ def _mapped(path: str, wanted: bytes) -> list[memoryview] | None:
 
 
 def of_members(info: storage.Info) -> list[Any]:
-    """Sections: how many members are data; places; where names end; name hashes, sorted; their rows; names."""
+    """Sections: how many members are data, and how many slots names hash to; entries; slots; names."""
     import numpy as np
 
-    from evenshard.common import columns
-    from evenshard.common.hashing import hash_bytes
-    from evenshard.storage import files, tar
-
-    with storage.reader(info.path) as read_at:
-        start = read_at(tar.BLOCK, 0)
-        if not tar.is_tar(start) and (
-            files.is_compressed(start) or start.startswith((b"PK", b"\x28\xb5\x2f\xfd"))
-        ):
-            raise DataError(
-                f"{info.path} is compressed, so no member can be read on its own. Make a plain tar of it (for "
-                "gzip: gunzip -k FILE), or build shards from it with `evenshard images`"
-            )
-        members = tar.list_members(read_at, 0, info.size, info.path)
+    members = _members(info)
     names = members.names
     if not b"".join(names).isascii():
-        names = [files.text_name(name).encode() for name in names]
+        names = [text_name(name).encode() for name in names]
     if members.sizes.max(initial=0) >= 2**31 - 4096:
         raise DataError(
             f"{info.path}: {names[members.sizes.argmax()].decode()} is over 2 GB, the most for a member"
         )
-    texts = columns.binary(b"".join(names), columns.offsets_of(np.fromiter(map(len, names), np.int64)))
-    # Clutter such as ._a.jpg goes last: it has a name but no position.
-    clutter = files.which_clutter(texts)
-    order = np.argsort(clutter, kind="stable")
-    places = np.empty(len(names), [("offset", "<u8"), ("size", "<u4")])
-    places["offset"], places["size"] = members.offsets, np.where(members.sparse, SPARSE, members.sizes)
-    hashes = hash_bytes(names)[order]
-    rows = np.argsort(hashes)
-    data, ends = columns.unbinary(texts.take(order))
-    arrays = (
-        np.array([(~clutter).sum()], "<u8"),
-        places[order],
-        ends,
-        hashes[rows],
-        rows.astype("<u4"),
-        data,
-    )
-    return [array.tobytes() for array in arrays]
+    offsets, sizes, count = members.offsets, np.where(members.sparse, SPARSE, members.sizes), len(names)
+    if may_hold_clutter(names):  # such as ._a.jpg, which goes last: it has a name but no position
+        clutter = np.array([is_clutter(name.decode()) for name in names], bool)
+        order, count = np.argsort(clutter, kind="stable"), int((~clutter).sum())
+        names, offsets, sizes = [names[row] for row in order.tolist()], offsets[order], sizes[order]
+    entries = np.zeros(len(names) + 1, _ENTRY_FIELDS)
+    entries["name"][1:] = np.fromiter(map(len, names), np.int64, len(names)).cumsum()
+    entries["offset"][:-1], entries["size"][:-1] = offsets, sizes
+    width = 3 * len(names) + 1
+    return [struct.pack("<QQ", count, width), entries.tobytes(), _slots(names, width), b"".join(names)]
 
 
-def of_list(listed: bytes | list[str], where: str, names: memoryview, ends: memoryview) -> list[Any]:
+def _members(info: storage.Info) -> "tar.Members":
+    from evenshard.storage import tar
+
+    with storage.reader(pinned(info.path, info.changed)) as read_at:
+        start = read_at(tar.BLOCK, 0)
+        if not tar.is_tar(start):
+            from evenshard.storage import files
+
+            if files.is_compressed(start) or start.startswith((b"PK", b"\x28\xb5\x2f\xfd")):
+                raise DataError(
+                    f"{info.path} is compressed, so no member can be read on its own. Make a plain tar of it "
+                    "(for gzip: gunzip -k FILE), or build shards from it with `evenshard images`"
+                )
+        return tar.list_members(read_at, 0, info.size, info.path)
+
+
+def _slots(names: list[bytes], width: int) -> bytes:
+    """A hash table of rows. A name lies at its hash modulo `width`, or soon after. -1 is an empty slot."""
+    import numpy as np
+
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(names))
+    homes = (hashes % np.uint64(width)).astype(np.int64)
+    rows, ranks = np.argsort(homes), np.arange(len(names))
+    taken = np.maximum.accumulate(homes[rows] - ranks) + ranks
+    slots = np.full(max(width, taken.max(initial=0)) + 2, -1, "<i4")
+    slots[taken] = rows
+    return slots.tobytes()
+
+
+def of_list(listed: bytes | list[str], where: str, names: memoryview, entries: memoryview) -> list[Any]:
     """Sections: the row of each listed name; where labels end; labels."""
     import numpy as np
     import pyarrow as pa
@@ -123,7 +138,7 @@ def of_list(listed: bytes | list[str], where: str, names: memoryview, ends: memo
     from evenshard.common.name_lists import NameList, read_name_list
     from evenshard.common.name_matching import AMBIGUOUS, match_names
 
-    members = columns.binary(names, np.frombuffer(ends, np.int64))
+    members = columns.binary(names, np.frombuffer(entries, _ENTRY_FIELDS)["name"])
     if isinstance(listed, bytes):
         found = read_name_list(listed, where, lambda wanted: match_names(wanted, members))
     else:

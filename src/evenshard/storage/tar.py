@@ -1,24 +1,24 @@
-"""Lists a tar from its headers, some ten times as fast as `tarfile`."""
+"""Lists a tar from its headers, many times as fast as `tarfile`."""
 
 import array
+import bisect
 import dataclasses
-import functools
+import itertools
 import posixpath
-import re
-import tarfile
-import zlib
 from typing import IO
 
 import numpy as np
 
 from evenshard.errors import DataError
-from evenshard.storage import ReadAt
+from evenshard.storage import tar_headers
+from evenshard.storage.base import ReadAt
+from evenshard.storage.tar_headers import BLOCK as BLOCK
+from evenshard.storage.tar_headers import HARD_LINK, SYMBOLIC_LINK, Member, Run
 
-BLOCK = 512
-MAX_HEADER = 16 << 20  # of a long name or a pax header
-_FILE, _LINK, _NO_DATA = b"0\x007", b"12", b"123456"
+_FILES, _LINKS = b"0\x007", (HARD_LINK, SYMBOLIC_LINK)
 _END = bytes(BLOCK)
-_PAX_KEYS = re.compile(rb" (?:path|linkpath|size|GNU\.sparse\.\w+)=")
+_FIRST_RUN = 16  # headers, which show whether the members are small
+_LONGEST_CHAIN = 40  # of links, as on Linux
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,43 +34,104 @@ class Members:
 
 
 def is_tar(start: bytes) -> bool:
-    return len(start) >= BLOCK and _checks(start[:BLOCK])
+    return len(start) >= BLOCK and tar_headers.is_header(start[:BLOCK])
 
 
-def _checks(header: bytes) -> bool:
-    field = header[148:156]
+def list_members(read_at: ReadAt, start: int, size: int, where: str) -> Members:
+    """Of the tar that fills `size` bytes from `start`. Offsets count from the start of the whole file."""
+    scan = _Scan(start, start + size)
     try:
-        stated = _number(field)
-    except ValueError:
-        return False
-    # The low half of Adler-32 is 1 + the sum of the bytes, and far faster than sum().
-    total = (zlib.adler32(header) & 0xFFFF) - (zlib.adler32(field) & 0xFFFF) + 256
-    return total == stated or stated in tarfile.calc_chksums(header)  # type: ignore[attr-defined]
+        scan.read(read_at)
+    except DataError:
+        raise
+    except (EOFError, ValueError) as error:
+        what = "cut short" if isinstance(error, EOFError) else "damaged, or is no tar,"
+        near = f', at or after "{scan.names[-1].decode(errors="replace")}"' if scan.names else ""
+        at = min(scan.at - start, size)
+        raise DataError(f"{where} is {what} at byte {at:,}{near}: copy or make it again") from None
+    names, offsets, sizes = (
+        _clean_all(scan.names),
+        np.array(scan.offsets, np.int64),
+        np.array(scan.sizes, np.int64),
+    )
+    sparse = np.zeros(len(names), bool)
+    sparse[scan.sparse] = True
+    if not scan.links and len(set(names)) == len(names):
+        return Members(names, offsets, sizes, sparse, 0, [])
+    rows, replaced, dangling = _resolve(names, scan.links)
+    kept = np.fromiter(rows.values(), np.int64, len(rows))
+    return Members(list(rows), offsets[kept], sizes[kept], sparse[kept], replaced, dangling)
 
 
-@functools.lru_cache(1 << 15)
-def _number(field: bytes) -> int:
-    digits = field.rstrip(b"\0 ")
-    if digits.isdigit():
-        return int(digits, 8)
-    if field[0] == 0x80:
-        return int.from_bytes(field[1:])
-    value = int(field.partition(b"\0")[0].strip() or b"0", 8)
-    if value < 0:
-        raise ValueError(field)
-    return value
+class _Scan:
+    """Every file and link, as it is stored. Its rows are those of `names`."""
 
+    def __init__(self, start: int, end: int) -> None:
+        self.at, self._end = start, end
+        self.names: list[bytes] = []
+        self.offsets, self.sizes = array.array("q"), array.array("q")
+        self.sparse: list[int] = []
+        self.links: dict[int, Member] = {}
 
-def _pax(data: bytes) -> dict[bytes, bytes]:
-    found, at = {}, 0
-    while at < len(data) and data[at]:
-        space = data.index(b" ", at)
-        end = at + int(data[at:space])
-        if end <= space:
-            raise ValueError("a pax record of no length")
-        key, _, value = data[space + 1 : end - 1].partition(b"=")
-        found[key], at = value, end
-    return found
+    def read(self, read_at: ReadAt) -> None:
+        run = tar_headers.spread_run(read_at, self.at, self._end, _FIRST_RUN)
+        while True:
+            if len(run.places):
+                self._take_run(run, run.cached(read_at))
+            elif self.at + BLOCK > self._end or read_at(BLOCK, self.at) != _END:
+                self._take_member(read_at)
+            elif not self._skip_zeros(read_at):
+                return
+            follow = tar_headers.dense_run if run.is_dense() else tar_headers.spread_run
+            run = follow(read_at, min(self.at, self._end), self._end)
+
+    def _take_run(self, run: Run, read_at: ReadAt) -> None:
+        parsed = tar_headers.parse_run(run)
+        files = np.flatnonzero(parsed.is_file)
+        names, sizes = list(itertools.compress(parsed.names, parsed.is_file.tolist())), parsed.sizes[files]
+        offsets = np.array(run.positions[:-1], np.int64)[files] + BLOCK
+        files_before = np.append(0, np.cumsum(parsed.is_file)).tolist()
+        row, count = 0, len(run.places)
+        for other in [*np.flatnonzero(parsed.is_other).tolist(), count]:
+            if other < row:  # a further header of the last member
+                continue
+            if (first := files_before[row]) < (last := files_before[other]):
+                self.names += names[first:last]
+                self.offsets.frombytes(offsets[first:last].tobytes())
+                self.sizes.frombytes(sizes[first:last].tobytes())
+            self.at = run.positions[other]
+            if other == count:
+                return
+            self._take_member(read_at)
+            row = bisect.bisect_left(run.positions, self.at)
+            if row > count or run.positions[row] != self.at:  # its size field did not tell its size
+                return
+
+    def _take_member(self, read_at: ReadAt) -> None:
+        member = tar_headers.read_member(read_at, self.at, self._end)
+        if (member.kind in _FILES or member.kind in _LINKS or member.sparse) and not member.name.endswith(
+            b"/"
+        ):
+            if member.kind in _LINKS:
+                self.links[len(self.names)] = member
+            elif member.sparse:
+                self.sparse.append(len(self.names))
+            self.names.append(member.name)
+            self.offsets.append(self.at if member.sparse else member.offset)
+            self.sizes.append(member.size)
+        self.at = member.end
+
+    def _skip_zeros(self, read_at: ReadAt) -> bool:
+        """Whether more follows, as in tars joined with `cat`."""
+        while self.at + BLOCK <= self._end:
+            data = read_at(min(1 << 16, self._end - self.at), self.at)
+            if len(data) < BLOCK:
+                raise EOFError
+            zeros = len(data) - len(data.lstrip(b"\0"))
+            self.at += zeros & -BLOCK
+            if zeros < len(data):
+                break
+        return self.at + BLOCK <= self._end
 
 
 def _clean(name: bytes) -> bytes:
@@ -79,121 +140,51 @@ def _clean(name: bytes) -> bytes:
     return posixpath.normpath(name).lstrip(b"/") if untidy else name
 
 
-def list_members(read_at: ReadAt, start: int, size: int, where: str) -> Members:
-    """Of the tar that fills `size` bytes from `start`. Offsets count from the start of the whole file."""
+def _clean_all(names: list[bytes]) -> list[bytes]:
+    """As `_clean` of each. Most tars need none of it, or only the loss of a leading ./"""
+    joined = b"/" + b"/".join(names)
+    dotted = joined.count(b"/.")
+    if b"//" not in joined:
+        if not dotted:
+            return names
+        stripped = [name.removeprefix(b"./") for name in names]
+        if sum(map(len, stripped)) == len(joined) - len(names) - 2 * dotted:
+            return stripped
+    return list(map(_clean, names))
+
+
+def _resolve(names: list[bytes], links: dict[int, Member]) -> tuple[dict[bytes, int], int, list[bytes]]:
+    """As extracting would leave them: each name's row, how many were replaced, and the links to nothing."""
     rows: dict[bytes, int] = {}
-    offsets, sizes, sparse = array.array("q"), array.array("q"), []
     symbolic: dict[bytes, bytes] = {}
-    dangling: list[bytes] = []
-    extra: dict[bytes, bytes] = {}
-    at = first = start
-    end, name, replaced = start + size, b"", 0
-
-    def failure(what: str) -> DataError:
-        near = f', at or after "{name.decode(errors="replace")}"' if name else ""
-        return DataError(f"{where} is {what} at byte {min(at, end) - start:,}{near}: copy or make it again")
-
-    while True:
-        if at + BLOCK > end:
-            raise failure("cut short")
-        header = read_at(BLOCK, at)
-        if header == _END:
-            # Tars joined with `cat` go on after their end blocks.
-            while at < end and not (rest := read_at(min(1 << 16, end - at), at)).strip(b"\0") and rest:
-                at += len(rest)
-            at += (len(rest) - len(rest.lstrip(b"\0"))) // BLOCK * BLOCK
-            if at + BLOCK > end:
-                break
-            first = at
-            continue
-        try:
-            if not _checks(header):
-                raise ValueError("checksum")
-            kind, length = header[156], _number(header[124:136])
-            at += BLOCK
-            # Most members are a plain file under a short new name, and need nothing of what follows.
-            if kind == 48 and not (extra or symbolic or header[345] or length >> 62):
-                name = header[:100].partition(b"\0")[0]
-                if name[-1:] != b"/" and (name := _clean(name)) not in rows:
-                    rows[name] = len(offsets)
-                    offsets.append(at)
-                    sizes.append(length)
-                    at = first = at + (length + BLOCK - 1 & -BLOCK)
-                    continue
-            if kind in b"xXgLK":
-                if length > MAX_HEADER:
-                    raise ValueError("header size")
-                data = read_at(length, at)
-                if kind in b"LK":
-                    extra[b"path" if kind == 76 else b"linkpath"] = data.rstrip(b"\0")
-                elif kind != 103 and _PAX_KEYS.search(data):
-                    extra |= _pax(data)
-                at += -(-length // BLOCK) * BLOCK
-                continue
-            name = header[:100].partition(b"\0")[0]
-            if header[345] and header[257:263] == b"ustar\0":
-                name = header[345:500].partition(b"\0")[0] + b"/" + name
-            offset, real = at, None
-            if extra:
-                name = extra.get(b"GNU.sparse.name") or extra.get(b"path", name)
-                length = int(extra.get(b"size", length))
-                if stated := extra.get(b"GNU.sparse.realsize") or extra.get(b"GNU.sparse.size"):
-                    real = int(stated)
-            if kind == 83:  # old GNU sparse: more of its map may follow
-                real, more = _number(header[483:495]), header[482]
-                while more:
-                    more, at = read_at(BLOCK, at)[504], at + BLOCK
-            if not (0 <= length < 2**62 and 0 <= (real or 0) < 2**62):
-                raise ValueError("size")
-        except (ValueError, IndexError):
-            raise failure("damaged, or is no tar,") from None
-        if kind not in _NO_DATA:
-            at += -(-length // BLOCK) * BLOCK
-        if (kind in _FILE or kind in _LINK or real is not None) and not name.endswith(b"/"):
-            name = _clean(name)
-            row: int | None = len(offsets)
-            if kind in _LINK:
-                target = extra.get(b"linkpath") or header[157:257].partition(b"\0")[0]
-                row = rows.get(_clean(target)) if kind == 49 else None
-            else:
-                offsets.append(offset if real is None else first)
-                sizes.append(length if real is None else real)
-                if real is not None:
-                    sparse.append(len(offsets) - 1)
-            if name in rows or (symbolic and name in symbolic):
-                replaced += 1
-                rows.pop(name, None)
-                symbolic.pop(name, None)
-            if row is not None:
-                rows[name] = row
-            elif kind == 50:
-                symbolic[name] = _clean(posixpath.normpath(posixpath.join(posixpath.dirname(name), target)))
-            else:
-                dangling.append(name)
-        first = at
-        if extra:
-            extra = {}
-
-    for link, target in symbolic.items():
-        for _ in range(40):  # as Linux limits a chain of links
+    replaced, dangling = 0, []
+    for own, name in enumerate(names):
+        link = links.get(own)
+        row = own if link is None else rows.get(_clean(link.target)) if link.kind == HARD_LINK else None
+        if name in rows or name in symbolic:
+            replaced += 1
+            rows.pop(name, None)
+            symbolic.pop(name, None)
+        if row is not None:
+            rows[name] = row
+        elif link and link.kind == SYMBOLIC_LINK:
+            symbolic[name] = _clean(posixpath.normpath(posixpath.join(posixpath.dirname(name), link.target)))
+        else:
+            dangling.append(name)
+    for name, target in symbolic.items():
+        for _ in range(_LONGEST_CHAIN):
             target = symbolic.get(target, target)
         if target in rows:
-            rows[link] = rows[target]
+            rows[name] = rows[target]
         else:
-            dangling.append(link)
-    kept = np.fromiter(rows.values(), np.int64, len(rows))
-    return Members(
-        list(rows),
-        np.asarray(offsets, np.int64)[kept],
-        np.asarray(sizes, np.int64)[kept],
-        np.isin(kept, sparse),
-        replaced,
-        dangling,
-    )
+            dangling.append(name)
+    return rows, replaced, dangling
 
 
 def read_sparse(file: IO[bytes], offset: int) -> bytes:
     """The content of the sparse member whose first header is at `offset`."""
+    import tarfile  # slow to import, and such members are rare
+
     file.seek(offset)
     try:
         with tarfile.open(fileobj=file, mode="r:") as tar:
