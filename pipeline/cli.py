@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from evenshard.common import option_spec
 from evenshard.errors import EvenshardError, UsageError
-from evenshard.pipeline.flags import SOURCES, add_flags, given
+from evenshard.pipeline.flags import SOURCES, add_flags, attach_values, given
 from evenshard.pipeline.progress import printable
 from evenshard.sources.options import Build
 from evenshard.version import VERSION
@@ -54,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def run(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
     """Gives the exit status."""
-    arguments, rest = make_parser().parse_known_args(argv)
+    arguments, rest = make_parser().parse_known_args(attach_values(sys.argv[1:] if argv is None else argv))
     try:
         source = next((each for each in SOURCES if each.kind == arguments.command), None)
         if source:

@@ -1,5 +1,6 @@
 """--dry-run: lists the input, reads a sample of it, and says what a build would make."""
 
+import functools
 import tempfile
 
 import numpy as np
@@ -9,11 +10,11 @@ from evenshard.errors import DataError
 from evenshard.format import tfrecord
 from evenshard.pipeline.overview import content, guessed, tallied
 from evenshard.plan.balancing import shard_count
-from evenshard.plan.splitting import apportion
+from evenshard.plan.quotas import apportion
 from evenshard.sources.classes import number_classes
 from evenshard.sources.options import Build, SourceOptions
 from evenshard.stats.accumulators import merge
-from evenshard.steps import dataset_summary, inspection, output, references
+from evenshard.steps import checks, dataset_summary, inspection, output, references
 from evenshard.steps.job import Job
 
 _SAMPLE = 6  # tasks
@@ -28,34 +29,23 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
         job = Job.of(source, build, folder, local=True, work=work)
         output.check(job)
         listed, every, schema, handles = inspection.inspect_here(job, _SAMPLE)
-        totals = merge({"records": {}, "classes": {}}, listed.handle.tally)
-        for handle in handles:
-            merge(totals, handle.tally)
+        totals, ordered = dataset_summary.add_up(listed, handles)
+        shown = [line for handle in ordered for line in handle.tally["shown"]][:3]
         if schema is None or not totals["records"]:
-            raise DataError("\n  ".join(["no record could be read", *totals["shown"][:3]]))
+            raise DataError("\n  ".join(["no record could be read", *shown]))
 
         whole, listing = len(handles) == len(every), listed.listing
         cost = sum(task.cost for task in every)
         scale = cost / max(1, totals["input_bytes"])
-        found = sorted(
-            {*(listing.classes or ()), *(name for each in totals["classes"].values() for name in each)}
+        unlabelled = dataset_summary.take_unlabelled(job, totals)
+        found = dict.fromkeys(listing.classes or (), 0) | functools.reduce(
+            merge, totals["classes"].values(), {}
         )
-        final, numbers = number_classes(found, listing.class_numbers, build, schema)
-        position = {name: i for i, name in enumerate(numbers)}
-        zeros = np.zeros(len(handles), np.int64)
-        sample = dataset_summary.DatasetSummary(
-            schema,
-            {},
-            numbers,
-            {name: position[final[name]] for name in found},
-            np.arange(len(numbers)) + 1,
-            zeros,
-            zeros,
-            1,
-            0,
-            totals,
-            "",
-        )
+        if whole:
+            checks.check_not_quantities(job, schema, listing, found)
+        classes = number_classes(found, listing.class_numbers, build, schema)
+        numbers, zeros = classes.by_name(), np.zeros(len(handles), np.int64)
+        sample = dataset_summary.DatasetSummary(schema, {}, classes, unlabelled, zeros, 1, 0, totals, "")
         sizes = (
             np.concatenate(
                 [
@@ -90,7 +80,7 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
         if totals[key]
     ]
     if rejected := totals["kinds"].get("rejected", 0) + totals["kinds"].get("unlabelled", 0):
-        lines += [f"rejected: {rejected:,}, such as", *(f"  {line}" for line in totals["shown"][:3])]
+        lines += [f"rejected: {rejected:,}, such as", *(f"  {line}" for line in shown)]
     if not whole:
         lines.append(
             f"{1 / scale:.1%} of the input was read for this, and repairs and rejects are of that part"

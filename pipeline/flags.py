@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from evenshard.common import option_spec
@@ -43,6 +44,22 @@ def add_flags(group: Any, options: type[option_spec.Options]) -> None:
                 settings |= {"nargs": "+", "action": "extend"} if flag.many else {}
             help = described(default, flag).replace("%", "%%")
             group.add_argument(text, dest=name, default=argparse.SUPPRESS, help=help, **settings)
+
+
+def attach_values(arguments: Sequence[str]) -> list[str]:
+    """argparse takes a value that starts with a hyphen, as in `--label-map -1=0`, for another flag."""
+    lists = {
+        option_spec.spelled(name) for options in _EVERY for name, _, flag in options.flags() if flag.many
+    }
+    attached, flag = list[str](), None
+    for argument in arguments:
+        if argument.startswith("--") or argument == "-h":
+            flag = argument if argument in lists else None
+        elif flag and (argument.startswith("-") or attached[-1].startswith(f"{flag}=")):
+            attached[-1:] = [] if attached[-1] == flag else attached[-1:]
+            argument = f"{flag}={argument}"
+        attached.append(argument)
+    return attached
 
 
 def given(arguments: argparse.Namespace, options: type[option_spec.Options]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Sets up Beam and runs the graph."""
 
 import contextlib
-import os
 import re
 import tempfile
 
@@ -16,7 +15,7 @@ from evenshard.sources.options import Build, SourceOptions
 from evenshard.steps import output
 from evenshard.steps.job import Job
 from evenshard.steps.workers import Workers
-from evenshard.transforms import LocalRunner, RunJob
+from evenshard.transforms import LocalRunner, RunJob, beam_internals
 
 
 def run(
@@ -39,7 +38,7 @@ def run(
             storage.delete_tree(storage.join(job.work, "shuffle"))
             if workers:
                 pipeline = beam.Pipeline(LocalRunner(workers, progress.advance), options)
-                os.rmdir(pipeline.local_tempdir)  # for staging, and only `Pipeline.run` would delete it
+                beam_internals.remove_staging_folder(pipeline)
                 pipeline | "evenshard" >> RunJob(job)
                 pipeline.runner.run_pipeline(pipeline, options)
             else:

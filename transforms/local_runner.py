@@ -11,13 +11,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.runners.worker.statesampler import StateSampler
 
 from evenshard.steps.workers import Stopped, Workers
+from evenshard.transforms import beam_internals
 
 Advance = tuple[str, int, int]  # the phase, more work done, more work to do
 Watch = Callable[[Any], Advance]  # from a step's result
 _RUNNERS: "weakref.WeakValueDictionary[int, LocalRunner]" = weakref.WeakValueDictionary()
+beam_internals.survive_notebooks()
 
 
 class LocalRunner(FnApiRunner):
@@ -91,13 +92,12 @@ class LocalRunner(FnApiRunner):
 
 @contextlib.contextmanager
 def _quiet_and_prompt() -> Iterator[None]:
-    """Beam logs each failure's traceback, and ends each stage only when its profiler next wakes, up to 0.2 s on."""
-    logger, sampler = logging.getLogger("apache_beam"), StateSampler.__init__
-    level, period = logger.level, sampler.__defaults__
+    """Beam would log each failure's traceback."""
+    logger = logging.getLogger("apache_beam")
+    level = logger.level
     logger.setLevel(logging.CRITICAL)
-    sampler.__defaults__ = (5,)  # milliseconds
     try:
-        yield
+        with beam_internals.prompt_stages():
+            yield
     finally:
         logger.setLevel(level)
-        sampler.__defaults__ = period

@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from evenshard.plan.partitions import ShardCounts
+from evenshard.plan.partitions import Plan
 from evenshard.steps import measuring, placing, references, splitting
 from evenshard.steps.inspection import BatchHandle
 from evenshard.transforms.local_runner import Advance
-from evenshard.transforms.running import Every, JoinToBatches, One, Step, each, once
+from evenshard.transforms.running import Every, JoinTo, JoinToBatches, One, Step, each, once
 
 
 class Placed(NamedTuple):
     batches: beam.PCollection  # (BatchHandle, blocks of PLACE)
-    plan: beam.PCollection  # one (Shape, starts)
-    counts: beam.PCollection  # a Count for each bucket
+    plan: beam.PCollection  # one Plan
+    duplicates: beam.PCollection  # Duplicates for each bucket
 
 
 class Split(Step):
@@ -24,34 +24,16 @@ class Split(Step):
         handles, job, summary = inputs[0], self.job, One(inputs[1])
         if not job.build.split:
             return each(handles | beam.Map(_with_no_choices), splitting.with_splits, job, summary)
-        links = []
-        if job.build.group_by and job.source.keeps_duplicates_together:
-            copies = (
-                each(handles, splitting.copy_candidates, job, summary, many=True)
-                | "ByContent" >> beam.GroupByKey()
-            )
-            links = [
-                One(
-                    once(
-                        handles.pipeline,
-                        splitting.join_links,
-                        job,
-                        Every(each(copies, splitting.find_links, job)),
-                    )
-                )
-            ]
-        buckets = (
-            each(handles, splitting.split_candidates, job, summary, *links, many=True)
-            | "ByUnit" >> beam.GroupByKey()
-        )
-        choices = each(
-            buckets,
-            splitting.assign_splits,
-            job,
-            summary,
-            Every(buckets | beam.Map(splitting.bucket_size)),
-            many=True,
-        )
+        copies = One(once(handles.pipeline, splitting.join_links, job, name="NoCopies"))
+        pairs = []
+        if job.build.group_by:
+            by_content = each(handles, splitting.grouped_copies, job, summary, copies, many=True)
+            pairs = [Every(each(by_content | "ByContent" >> beam.GroupByKey(), splitting.find_links, job))]
+        groups = One(once(handles.pipeline, splitting.join_links, job, *pairs))
+        candidates = each(handles, splitting.split_candidates, job, summary, copies, groups, many=True)
+        surveys = each(candidates | "ByUnit" >> beam.GroupByKey(), splitting.survey, job, summary)
+        allotted = once(handles.pipeline, splitting.allot, job, Every(surveys), summary, many=True)
+        choices = each(candidates | JoinTo(allotted), splitting.assign_splits, job, summary, many=True)
         return each(choices | JoinToBatches(handles), splitting.with_splits, job, summary)
 
 
@@ -80,21 +62,24 @@ class Place(Step):
 
     def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> Placed:
         batches, job, summary = inputs[0], self.job, One(inputs[1])
-        buckets = (
-            each(batches, placing.record_sizes, job, summary, many=True) | "ByContent" >> beam.GroupByKey()
-        )
-        counts = each(buckets, placing.count, job, summary)
-        plan = once(batches.pipeline, placing.shape, job, Every(counts), summary, watch=_to_write)
+        buckets = each(batches, placing.record_sizes, job, summary, many=True) | "ByKey" >> beam.GroupByKey()
+        counts = each(buckets, placing.count, job)
+        plan = once(batches.pipeline, placing.plan_shards, job, Every(counts), summary, watch=_to_write)
         parts = (
-            each(buckets, placing.to_partitions, job, summary, One(plan), many=True)
-            | "ByPart" >> beam.GroupByKey()
+            each(buckets, placing.to_partitions, job, One(plan), many=True) | "ByPart" >> beam.GroupByKey()
         )
-        places = each(parts, placing.place, job, summary, One(plan), many=True)
-        return Placed(places | JoinToBatches(batches | beam.Map(_handle)), plan, counts)
+        places = each(parts, placing.place, job, One(plan), many=True)
+        return Placed(
+            places | JoinToBatches(batches | beam.Map(_handle)), plan, counts | beam.Filter(_is_duplicates)
+        )
 
 
-def _to_write(plan: tuple[ShardCounts, Any]) -> Advance:
-    return "writing", 0, int(plan[0].bytes.sum())
+def _is_duplicates(counted: Any) -> bool:
+    return isinstance(counted, placing.Duplicates)
+
+
+def _to_write(plan: Plan) -> Advance:
+    return "writing", 0, int(plan.counts.bytes.sum())
 
 
 def _handle(batch: references.Assigned) -> BatchHandle:

@@ -241,8 +241,10 @@ def transform(job: Job, batch: Assigned, summary: DatasetSummary, outcome: Outco
         for f in final.schema.features
     }
     path = f"{handle.path}.{final.fingerprint}"
-    suffixes = inspection.save_batch(path, handle.refs(), pa.table(row_data, metadata=Transformed.MARK))
-    return Assigned(dataclasses.replace(handle, path=path, suffixes=suffixes), batch.splits)
+    inspection.save_batch(path, handle.refs(), pa.table(row_data, metadata=Transformed.MARK))
+    return Assigned(
+        dataclasses.replace(handle, path=path, suffixes=(".refs", inspection.ROW_DATA)), batch.splits
+    )
 
 
 def _column(tensor: Any, feature: Feature, rows: int) -> pa.Array:

@@ -93,12 +93,12 @@ def once(
     *sides: Any,
     many: bool = False,
     watch: Watch | None = None,
+    name: str | None = None,
 ) -> Any:
     """`function(job, *sides)`, on one worker."""
-    start = pipeline | f"Start{_label(function)}" >> beam.Impulse()
-    return start | _label(function) >> beam.ParDo(
-        _Call(pipeline, function, job, many, watch, once=True), *sides
-    )
+    name = name or _label(function)
+    start = pipeline | f"Start{name}" >> beam.Impulse()
+    return start | name >> beam.ParDo(_Call(pipeline, function, job, many, watch, once=True), *sides)
 
 
 def _label(function: Callable[..., Any]) -> str:
@@ -116,18 +116,23 @@ def _ungrouped(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
 
 
 @beam.ptransform_fn
+def JoinTo(blocks: beam.PCollection, leads: beam.PCollection) -> beam.PCollection:
+    """From keyed blocks, and one value for each key: (that value, its blocks)."""
+    return (leads, blocks) | beam.Flatten() | beam.GroupByKey() | beam.Map(_lead_first)
+
+
+@beam.ptransform_fn
 def JoinToBatches(blocks: beam.PCollection, handles: beam.PCollection) -> beam.PCollection:
     """From blocks keyed by batch: (handle, its blocks)."""
-    keyed = handles | beam.Map(_keyed_handle)
-    return (keyed, blocks) | beam.Flatten() | beam.GroupByKey() | beam.Map(_handle_first)
+    return blocks | JoinTo(handles | beam.Map(_keyed_handle))
 
 
 def _keyed_handle(handle: Any) -> tuple[int, Any]:
     return handle.index, handle
 
 
-def _handle_first(group: tuple[int, Iterable[Any]]) -> tuple[Any, list[Any]]:
+def _lead_first(group: tuple[int, Iterable[Any]]) -> tuple[Any, list[Any]]:
     values = list(group[1])
     blocks = [value for value in values if isinstance(value, bytes | tuple)]
-    (handle,) = (value for value in values if not isinstance(value, bytes | tuple))
-    return handle, blocks
+    (lead,) = (value for value in values if not isinstance(value, bytes | tuple))
+    return lead, blocks

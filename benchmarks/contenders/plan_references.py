@@ -22,43 +22,47 @@ def main(count: int, folder: Path) -> None:
                 rows.tofile(file)
 
     def received(kind: str, key: int) -> np.ndarray:
-        return np.fromfile(folder / f"{kind}{key}", partitions.REFERENCE)
+        dtype = splitting.CANDIDATE if kind == "unit" else partitions.REFERENCE
+        return np.fromfile(folder / f"{kind}{key}", dtype)
 
     folder.mkdir()
-    pieces, random = partitions.part_count(count), np.random.default_rng(0)
+    buckets, random = range(partitions.bucket_count(count)), np.random.default_rng(0)
     for first in range(0, count, BATCH):
         number = np.arange(first, first + BATCH)
-        stratum, size = (random.random(BATCH) ** 2 * CLASSES).astype(int), random.lognormal(11.4, 0.6, BATCH)
         rows = partitions.made(
-            partitions.REFERENCE,
+            splitting.CANDIDATE,
             batch=first // BATCH,
             row=number - first,
             key=mix(number),
-            hash=mix(number, 1),
-            stratum=stratum,
-            size=size,
-            labels=1,
-            split=0,
+            unit=mix(number, 1),
+            stratum=(random.random(BATCH) ** 2 * CLASSES).astype(int),
+            pinned=splitting.FREE,
         )
-        send("bucket", partitions.bucketed(rows, pieces, 0))
-    sizes = [
-        (folder / f"bucket{key}").stat().st_size // partitions.REFERENCE.itemsize for key in range(pieces)
-    ]
-    counts = []
-    for key, wanted in enumerate(splitting.wanted_by_part(sizes, np.array([0.9, 0.1]))):
-        rows = partitions.shuffled(received("bucket", key))
-        rows["split"] = splitting.assign_splits(rows["stratum"], None, wanted)
-        rows.tofile(folder / f"bucket{key}")
-        counts.append(partitions.count(key, rows, shuffle=True, by_content=True))
-    whole, before = partitions.shape(counts, 2, None, shuffle=True)
-    for key in range(pieces):
-        send("part", partitions.to_partitions(received("bucket", key), whole, before[key], pieces))
+        send("unit", partitions.grouped(rows, rows["unit"] % len(buckets)))
+    surveys = [splitting.survey(key, received("unit", key), grouped=False) for key in buckets]
+    for key, allotment in splitting.allot(surveys, np.array([0.9, 0.1]), grouped=False).items():
+        rows = partitions.shuffled(received("unit", key))
+        references = partitions.made(
+            partitions.REFERENCE,
+            batch=rows["batch"],
+            row=rows["row"],
+            key=mix(rows["key"]),
+            stratum=rows["stratum"],
+            size=random.lognormal(11.4, 0.6, len(rows)),
+            split=splitting.assign(rows, allotment)["split"],
+        )
+        send("bucket", partitions.bucketed(references, len(buckets), 0, shuffle=True))
+    counts = [partitions.count(key, received("bucket", key), shuffle=True) for key in buckets]
+    plan = partitions.plan(counts, 2, None, shuffle=True, small=0)
+    whole, pieces = plan.counts, plan.parts
+    for key in buckets:
+        send("part", partitions.to_partitions(key, received("bucket", key), plan))
 
     shards = int(whole.first_shard[-1])
     load, classes = np.zeros(shards), np.zeros((shards, CLASSES), np.int16)
     for key in range(pieces):
         rows = received("part", key)
-        places = partitions.place(key, rows, whole, pieces)
+        places = partitions.place(key, rows, plan, shuffle=True)
         rows, places = (
             each.take(np.argsort(each["batch"].astype(np.int64) << 32 | each["row"]))
             for each in (rows, places)

@@ -1,5 +1,6 @@
 """Promises 4 to 6, on references alone."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenshard.common.hashing import mix
-from evenshard.plan import balancing, partitions, splitting
+from evenshard.plan import balancing, links, partitions, splitting
 
 SHARES = st.lists(st.integers(1, 20), min_size=2, max_size=4).map(lambda s: np.array(s) / sum(s))
 SEEDS = st.integers(0, 2**32)
@@ -21,37 +22,39 @@ def references(stratum, size, split=0):
         batch=row // 50,
         row=row % 50,
         key=mix(row),
-        hash=mix(row, 1),
         stratum=stratum,
         size=size,
-        labels=1,
         split=split,
     )
 
 
-def planned(rows, shards, count, shuffle=True):
-    """PLACE for each row, in their order."""
-    small = partitions.small_classes(np.bincount(rows["stratum"]), count)
-    buckets = {number: bucket for number, bucket in partitions.bucketed(rows, count, small) if number >= 0}
-    counts = [partitions.count(number, bucket, shuffle, True) for number, bucket in buckets.items()]
-    whole, before = partitions.shape(counts, int(rows["split"].max()) + 1, shards, shuffle)
-    if shuffle:
-        routed = [
-            pair
-            for number, bucket in buckets.items()
-            for pair in partitions.to_partitions(bucket, whole, before[number], count)
+def planned(rows, shards, count, shuffle=True, by_chance=False):
+    """PLACE for each row, in their order, from `count` buckets."""
+    small = 0 if by_chance else partitions.small_classes(np.bincount(rows["stratum"]), count)
+    groups = list(partitions.bucketed(rows, count, small, shuffle))
+    counts = [partitions.count(number, bucket, shuffle) for number, bucket in groups]
+    plan = partitions.plan(counts, int(rows["split"].max()) + 1, shards, shuffle, small)
+    plan = dataclasses.replace(plan, parts=count, starts=plan.starts if by_chance else None)
+    assert bool(plan.starts) == by_chance
+    if partitions.needs_partitions(plan, shuffle):
+        routed = [pair for group in groups for pair in partitions.to_partitions(*group, plan)]
+        groups = [
+            (part, np.concatenate([some for key, some in routed if key == part])) for part in dict(routed)
         ]
-        found = [
-            partitions.place(
-                part, np.concatenate([some for key, some in routed if key == part]), whole, count
-            )
-            for part in {key for key, _ in routed}
-        ]
-    else:
-        found = [
-            partitions.place_in_order(bucket, whole, before[number]) for number, bucket in buckets.items()
-        ]
-    return np.sort(np.concatenate(found), order=["batch", "row"])
+    places = [partitions.place(*group, plan, shuffle) for group in groups]
+    return np.sort(np.concatenate(places), order=["batch", "row"])
+
+
+def splits_of(stratum, unit, wanted, buckets=1, grouped=False, pinned=splitting.FREE):
+    row = np.arange(len(stratum))
+    unit = mix(row if unit is None else unit)
+    rows = partitions.made(
+        splitting.CANDIDATE, batch=0, row=row, key=mix(row, 1), unit=unit, stratum=stratum, pinned=pinned
+    )
+    groups = list(partitions.grouped(rows, unit % buckets))
+    allotted = splitting.allot([splitting.survey(*group, grouped) for group in groups], wanted, grouped)
+    choices = np.concatenate([splitting.assign(own, allotted[bucket]) for bucket, own in groups])
+    return np.sort(choices, order="row")["split"]
 
 
 def assert_even(shard, stratum, shards):
@@ -135,10 +138,10 @@ def test_the_shard_count_comes_from_the_size(size, expected):
     assert balancing.shard_count(10**9, int(size), None) == expected
 
 
-@given(SEEDS, st.integers(1, 500), st.integers(1, 300), SHARES)
-def test_splits_are_within_one_record_and_stratified(seed, count, classes, shares):
+@given(SEEDS, st.integers(1, 500), st.integers(1, 300), SHARES, st.integers(1, 9))
+def test_splits_are_within_one_record_and_stratified(seed, count, classes, shares, buckets):
     stratum = (np.random.default_rng(seed).random(count) ** 3 * classes).astype(int)
-    split = splitting.assign_splits(stratum, None, count * shares)
+    split = splits_of(stratum, None, count * shares, buckets)
     table = np.zeros((classes, len(shares)), int)
     np.add.at(table, (stratum, split), 1)
     assert np.abs(table.sum(axis=0) - count * shares).max() < 1
@@ -147,7 +150,7 @@ def test_splits_are_within_one_record_and_stratified(seed, count, classes, share
 
 
 def test_twelve_one_record_classes_at_two_to_one_give_eight_and_four():
-    assert np.bincount(splitting.assign_splits(np.arange(12), None, np.array([8.0, 4.0]))).tolist() == [8, 4]
+    assert np.bincount(splits_of(np.arange(12), None, np.array([8.0, 4.0]))).tolist() == [8, 4]
 
 
 @settings(max_examples=200)
@@ -157,7 +160,7 @@ def test_twelve_one_record_classes_at_two_to_one_give_eight_and_four():
 def test_groups_stay_whole_and_meet_the_shares_whenever_any_choice_would(seed, sizes, shares):
     unit = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(sizes)), sizes))
     wanted = len(unit) * shares
-    split = splitting.assign_splits(unit % 2, unit, wanted)
+    split = splits_of(unit % 2, unit, wanted)
     assert len(set(zip(unit, split, strict=True))) == len(sizes)
 
     def fits(totals):
@@ -173,17 +176,56 @@ def test_many_groups_are_stratified_and_large_ones_reach_every_split():
     sizes = random.integers(2, 40, 5000)
     unit = random.permutation(np.repeat(np.arange(5000), sizes))
     wanted = len(unit) * np.array([0.8, 0.1, 0.1])
-    split = splitting.assign_splits(unit % 10, unit, wanted)
+    split = splits_of(unit % 10, unit, wanted)
     assert np.abs(np.bincount(split) - wanted).max() <= 1
     assert all(abs((split[unit % 10 == c] == 0).mean() - 0.8) < 0.02 for c in range(10))
     assert all(abs(sizes[np.unique(unit[split == s])].mean() - sizes.mean()) < 2 for s in range(3))
 
 
-@given(st.lists(st.integers(0, 1000), min_size=2, max_size=30), SHARES)
-def test_rounding_in_parts_does_not_add_up(sizes, shares):
-    wanted = splitting.wanted_by_part(sizes, shares)
-    assert [each.sum() for each in wanted] == sizes
-    assert np.abs(np.sum(wanted, axis=0) - sum(sizes) * shares).max() <= 1
+@given(SEEDS, st.integers(1, 6), st.integers(1, 3), st.sampled_from([(8, 2), (8, 1, 1), (5, 3, 2)]))
+def test_a_class_with_a_group_for_each_split_is_in_all_that_have_room(seed, classes, buckets, shares):
+    random = np.random.default_rng(seed)
+    rare = np.repeat(np.arange(1, classes + 1), random.integers(len(shares), 6, classes))
+    of_group = np.r_[rare, np.zeros(30 * classes, int)]
+    unit = random.permutation(np.repeat(np.arange(len(of_group)), random.integers(1, 40, len(of_group))))
+    wanted = len(unit) * np.array(shares) / 10
+    split = splits_of(of_group[unit], unit, wanted, buckets, grouped=True)
+    assert len(set(zip(unit, split, strict=True))) == len(of_group)
+    assert len(set(zip(of_group[unit], split, strict=True))) == (classes + 1) * len(shares)
+    assert np.abs(np.bincount(split) - wanted).max() <= 1
+
+
+def test_a_hundred_groups_fill_a_hundred_splits():
+    unit = np.repeat(np.arange(100), np.random.default_rng(0).integers(2, 90, 100))
+    assert len(set(splits_of(unit % 2, unit, np.ones(100), grouped=True))) == 100
+
+
+@given(SEEDS, st.integers(1, 4))
+def test_pinned_records_stay_and_new_ones_follow_their_unit_and_fill_the_shares(seed, buckets):
+    random = np.random.default_rng(seed)
+    stratum, unit = random.integers(0, 4, 600), np.r_[np.arange(580), np.arange(20)]
+    pinned = np.where(np.arange(600) < 300, random.random(600) < 0.3, splitting.FREE)
+    split = splits_of(stratum, unit, np.array([0.8, 0.2]), buckets, pinned=pinned)
+    assert (split[:300] == pinned[:300]).all() and (split[580:] == pinned[:20]).all()
+    assert abs(split.sum() - 120) <= 1
+
+
+@pytest.mark.parametrize(("shards", "buckets", "classes"), [(2, 2, 1), (3, 5, 40), (4, 7, 50_000)])
+def test_many_records_of_like_size_are_dealt_by_each_bucket_alone(shards, buckets, classes):
+    random = np.random.default_rng(0)
+    stratum, size = random.integers(0, classes, 200_000), random.integers(300, 330, 200_000)
+    places = planned(references(stratum, size), shards, buckets, by_chance=True)
+    assert_even(places["shard"], stratum, shards)
+    load = np.bincount(places["shard"], size)
+    assert np.ptp(load) <= 0.01 * load.min() and abs(np.corrcoef(places["position"], size)[0, 1]) < 0.05
+    for _, rows in partitions.grouped(places, places["shard"]):
+        assert np.array_equal(np.sort(rows["position"]), np.arange(len(rows)))
+
+
+def test_records_of_unlike_size_are_never_left_to_chance():
+    rows = references(0, np.random.default_rng(0).lognormal(8, 1, 200_000))
+    counts = [partitions.count(*group, True) for group in partitions.bucketed(rows, 4, 0, True)]
+    assert partitions.plan(counts, 1, 4, True, 0).starts is None
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=30))
@@ -191,5 +233,5 @@ def test_linked_units_are_the_connected_ones(pairs):
     sets = [{n} for n in range(31)]
     for pair in pairs:
         sets = [s for s in sets if not s & set(pair)] + [set().union(*(s for s in sets if s & set(pair)))]
-    leaders = partitions.relinked(np.arange(31), *splitting.linked_units(np.array(pairs, int).reshape(-1, 2)))
+    leaders = links.connect(np.array(pairs, int).reshape(-1, 2)).leader_of(np.arange(31))
     assert leaders.tolist() == [next(min(s) for s in sets if n in s) for n in range(31)]

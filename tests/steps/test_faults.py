@@ -20,9 +20,9 @@ from evenshard.storage import files
 # Runs the command line with workers in this process, and dies at the Nth change to the disk.
 DYING = """
 import os, pickle, sys
-from evenshard import cli
+from evenshard.pipeline import cli
 from evenshard.steps.workers import Workers
-import evenshard.runner
+import evenshard.pipeline.runner
 from collections.abc import Iterator
 def call(self, function, *arguments):
     result = function(*pickle.loads(pickle.dumps(arguments)))

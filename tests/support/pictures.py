@@ -65,7 +65,13 @@ def tarred(files, mode="w", format=tarfile.PAX_FORMAT):
 def inspected(source, **options):
     """Lists and inspects in this process, which is far quicker than a build. Rows are by name."""
     with tempfile.TemporaryDirectory() as work:
-        job = Job.of(source, Build(**{"max_rejects": "100%"} | options), work + "/out", local=True, work=work)
+        job = Job.of(
+            source,
+            Build(**{"max_rejects": "100%", "max_unlabelled": "100%"} | options),
+            work + "/out",
+            local=True,
+            work=work,
+        )
         listed, _, schema, handles = inspection.inspect_here(job)
         counted = dataset_summary.summarize_input(job, listed, schema, handles)
         rows, names = {}, []
@@ -81,7 +87,7 @@ def inspected(source, **options):
         classes={name: row.get("classes") for name, row in rows.items()},
         splits={name: row.get("split") for name, row in rows.items()},
         rejects={reject["name"]: reject["reason"] for reject in map(json.loads, lines)},
-        numbers=counted.classes,
+        numbers=counted.classes.by_name(),
         repairs=counted.totals["repairs"],
         skipped=counted.totals["skipped"],
         image=counted.schema.image,

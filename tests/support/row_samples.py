@@ -53,7 +53,13 @@ class Read:
 def read(options, **build):
     """By the build's own steps, in this process."""
     with tempfile.TemporaryDirectory() as work:
-        job = Job.of(options, Build(**{"max_rejects": "100%"} | build), work + "/out", local=True, work=work)
+        job = Job.of(
+            options,
+            Build(**{"max_rejects": "100%", "max_unlabelled": "100%"} | build),
+            work + "/out",
+            local=True,
+            work=work,
+        )
         listed, tasks, schema, handles = inspection.inspect_here(job)
         found = Read(schema, [], [], [], Notes(), len(tasks))
         for handle in [listed.handle, *handles]:

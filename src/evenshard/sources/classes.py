@@ -1,11 +1,17 @@
 """Numbers the classes, alike for every split."""
 
+import dataclasses
 import re
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from evenshard import storage
 from evenshard.common.formatting import some
+from evenshard.common.hashing import digest, hash_texts
 from evenshard.common.text import as_text
 from evenshard.errors import DataError
 from evenshard.format.manifest import read_manifest
@@ -16,7 +22,55 @@ MAX_CLASSES = 2_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """In columns, since there may be millions and every worker gets them."""
+
+    names: pa.Array  # in the order of their numbers
+    numbers: np.ndarray
+    counts: np.ndarray  # of records
+    rarity: np.ndarray  # each one's rank, from 1 for the rarest
+    _hashes: np.ndarray  # of the names as they were found, sorted,
+    _positions: np.ndarray  # and which class each became
+
+    @staticmethod
+    def of(counts: dict[str, int], final: dict[str, str], numbers: dict[str, int]) -> "Classes":
+        names = pa.array(list(numbers), pa.string())
+        positions = pc.index_in(pa.array([final[name] for name in counts], pa.string()), names).to_numpy()
+        totals = np.bincount(positions, list(counts.values()), len(names)).astype(np.int64)
+        hashes = hash_texts(pa.array(list(counts), pa.string()))
+        order, rarity = np.argsort(hashes), np.argsort(np.argsort(totals, kind="stable")) + 1
+        return Classes(
+            names, np.array(list(numbers.values()), np.int64), totals, rarity, hashes[order], positions[order]
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def positions(self, found: pa.Array) -> np.ndarray:
+        """In `names`, of classes as they were found."""
+        return self._positions[np.searchsorted(self._hashes, hash_texts(found))]
+
+    def renamed(self, found: list[str]) -> list[str]:
+        return self.names.take(self.positions(pa.array(found, pa.string()))).to_pylist()
+
+    def by_name(self) -> dict[str, int]:
+        return dict(zip(self.names.to_pylist(), self.numbers.tolist(), strict=True))
+
+    def fingerprint(self) -> str:
+        return digest(
+            b"".join(map(bytes, (hash_texts(self.names), self.numbers, self._hashes, self._positions)))
+        )
+
+
 def number_classes(
+    counts: dict[str, int], declared: dict[str, int] | None, build: Build, schema: RecordSchema
+) -> Classes:
+    """`counts` has the records of each class as it was found, and `declared` the input's own numbers."""
+    return Classes.of(counts, *_numbered(counts, declared, build, schema))
+
+
+def _numbered(
     found: Iterable[str], declared: dict[str, int] | None, build: Build, schema: RecordSchema
 ) -> tuple[dict[str, str], dict[str, int]]:
     """The final name of each class as it was found, and the number of each final name, in order."""

@@ -29,6 +29,10 @@ REFS = pa.schema(
         ("hash", pa.uint64()),
         # Equal for copies, which must share a split. 0, or left out, for a record too small to be told a copy.
         ("content", pa.uint64()),
+        # Equal for records that were made from one input, which share a split too. May be left out.
+        ("origin", pa.uint64()),
+        # Stands for the name in the random order. Where it is left out, a hash of the name does.
+        ("identity", pa.uint64()),
     ]
 )
 # Before `measure` and `encode`, refs gain `name` where it was left out, and `numbers`: list<int64>, the
@@ -80,8 +84,6 @@ class Source(Protocol):
     """
 
     kind: str
-    # Whether records of equal `hash` must land in one split.
-    keeps_duplicates_together: bool
 
     @property
     def Observed(self) -> type:
@@ -124,4 +126,7 @@ class Source(Protocol):
 
 def open_source(options: SourceOptions, build: Build, work: str) -> Source:
     """The code that reads this input. Data held in memory is saved under `work` for the workers."""
-    return importlib.import_module(options.module).open_source(options, build, work)
+    # Workers may not be able to import a subclass of the user's own, and need only its options.
+    kind = next(base for base in type(options).__mro__ if base.__module__.startswith("evenshard."))
+    plain = kind(**{name: getattr(options, name) for name, _, _ in kind.flags()})
+    return importlib.import_module(options.module).open_source(plain, build, work)

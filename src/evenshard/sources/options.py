@@ -40,6 +40,13 @@ def _allowance(value: Any) -> str:
     return text
 
 
+def allowed(allowance: str, inputs: int) -> int:
+    """How many of these inputs a count or a share comes to."""
+    if allowance.endswith("%"):
+        return math.floor(round(inputs * float(allowance[:-1]) / 100, 6))
+    return int(allowance)
+
+
 def _classes(value: Any) -> str | tuple[str, ...]:
     return tuple(map(str, value)) if isinstance(value, list | tuple) else path(value)
 
@@ -65,6 +72,9 @@ class Build(Options):
     # A few bad files are usual in a large set; more than that is usually a wrong call.
     max_rejects: str = option(
         "1%", "per split, a count or a share; past it the build fails", _allowance, "N|P%"
+    )
+    max_unlabelled: str = option(
+        "10%", "per split, how many rows with no label may be left out", _allowance, "N|P%"
     )
     group_by: str | None = option(
         None,
@@ -103,11 +113,6 @@ class Build(Options):
     @property
     def group_column(self) -> str | None:
         return None if self.group_pattern else self.group_by
-
-    def rejects_allowed(self, inputs: int) -> int:
-        if self.max_rejects.endswith("%"):
-            return math.floor(round(inputs * float(self.max_rejects[:-1]) / 100, 6))
-        return int(self.max_rejects)
 
 
 @dataclasses.dataclass(frozen=True)

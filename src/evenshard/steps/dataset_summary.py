@@ -1,21 +1,22 @@
-"""What is known of the whole input once it has been inspected, and the checks that need that."""
+"""What is known of the whole input once it has been inspected."""
 
 import dataclasses
+import functools
 import os
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from evenshard.common.formatting import some
 from evenshard.common.split_names import TRAIN
 from evenshard.errors import DataError, UsageError
 from evenshard.format.record_schema import RecordSchema
-from evenshard.plan.partitions import part_count, small_classes
-from evenshard.sources.classes import MAX_CLASSES, number_classes
+from evenshard.plan import partitions
+from evenshard.sources.classes import MAX_CLASSES, Classes, number_classes
 from evenshard.sources.options import MAX_SPLITS, Build
 from evenshard.stats.accumulators import merge
-from evenshard.steps import output
+from evenshard.steps import checks, output
 from evenshard.steps.inspection import POOL, BatchHandle, Listed
 from evenshard.steps.job import Job
 
@@ -24,12 +25,10 @@ from evenshard.steps.job import Job
 class DatasetSummary:
     schema: RecordSchema
     splits: dict[str, float]  # each split, in the order of their numbers, with about how many records it gets
-    classes: dict[str, int]  # name to number
-    found: dict[str, int]  # each class as it was found, to its position in `classes`
-    rarity: np.ndarray  # for each position in `classes`: its rank, from 1 for the rarest
+    classes: Classes
+    unlabelled: tuple[str, ...]  # ready-made splits whose labels only stand for "unknown"
     first_row: np.ndarray  # for each batch: the number of its first row within its series
-    series: np.ndarray  # for each batch: its series' rank by name
-    parts: int
+    buckets: int
     small_classes: int
     totals: dict[str, Any]  # the handles' tallies, less the classes
     fingerprint: str  # differs for any other input or options
@@ -42,6 +41,13 @@ class DatasetSummary:
 def summarize_input(
     job: Job, listed: Listed, schema: RecordSchema | None, handles: Iterable[BatchHandle]
 ) -> DatasetSummary:
+    totals, kept = add_up(listed, handles)
+    checks.check_rejects(job, totals, kept)
+    return summary_of(job, listed, schema or RecordSchema(), totals, kept)
+
+
+def add_up(listed: Listed, handles: Iterable[BatchHandle]) -> tuple[dict[str, Any], list[BatchHandle]]:
+    """The handles' tallies, and the handles in order, the listing's first, with only their examples of rejects."""
     totals = merge({"records": {}, "classes": {}}, listed.handle.tally)
     kept = [listed.handle]
     for handle in handles:
@@ -51,39 +57,44 @@ def summarize_input(
             raise DataError(
                 f"there are over {MAX_CLASSES:,} classes: is the label an id, or a quantity to predict?"
             )
-    kept.sort(key=lambda handle: handle.index)
-    _check_rejects(job, totals, kept)
-    totals.pop("shown")
-    schema = schema or RecordSchema()
+    del totals["shown"]
+    return totals, sorted(kept, key=lambda handle: handle.index)
 
-    by_split = totals.pop("classes")
-    raw = sorted({name for classes in by_split.values() for name in classes})
-    final, numbers = number_classes(raw, listed.listing.class_numbers, job.build, schema)
+
+def take_unlabelled(job: Job, totals: dict[str, Any]) -> tuple[str, ...]:
+    """Takes the splits whose labels stand for "unknown" out of the counts of classes."""
+    splits = checks.unlabelled_splits(job, totals["classes"])
+    for split in splits:
+        totals["guesses"][f"{split} has no labels: all of them are -1"] = 1
+        del totals["classes"][split]
+    return splits
+
+
+def summary_of(
+    job: Job, listed: Listed, schema: RecordSchema, totals: dict[str, Any], handles: list[BatchHandle]
+) -> DatasetSummary:
+    unlabelled, by_split = take_unlabelled(job, totals), totals.pop("classes")
+    counts: dict[str, int] = functools.reduce(merge, by_split.values(), {})
+    checks.check_not_quantities(job, schema, listed.listing, counts)
+    classes = number_classes(counts, listed.listing.class_numbers, job.build, schema)
     if job.build.classes is None:
-        _check_shared_classes({split: {final[name] for name in names} for split, names in by_split.items()})
-    position = {name: i for i, name in enumerate(numbers)}
-    found = {name: position[final[name]] for name in raw}
-    counts = np.zeros(len(numbers), np.int64)
-    for classes in by_split.values():
-        np.add.at(counts, [found[name] for name in classes], list(classes.values()))
+        checks.check_shared_classes(classes, by_split)
 
-    rank = {name: i for i, name in enumerate(sorted({handle.series or "" for handle in kept}))}
-    first_row, rows_so_far = [], dict.fromkeys(rank, 0)
-    for handle in kept[1:]:
-        first_row.append(rows_so_far[handle.series or ""])
-        rows_so_far[handle.series or ""] += handle.rows
+    first_row, rows_so_far = [], Counter[str | None]()
+    for handle in handles[1:]:
+        first_row.append(rows_so_far[handle.series])
+        rows_so_far[handle.series] += handle.rows
+    records = sum(totals["records"].values())
     return DatasetSummary(
         schema=schema,
         splits=expected_splits(job.build, totals["records"]),
-        classes=numbers,
-        found=found,
-        rarity=np.argsort(np.argsort(counts, kind="stable")) + 1,
+        classes=classes,
+        unlabelled=unlabelled,
         first_row=np.array(first_row),
-        series=np.array([rank[handle.series or ""] for handle in kept[1:]]),
-        parts=(parts := part_count(sum(totals["records"].values()))),
-        small_classes=small_classes(counts, parts),
+        buckets=partitions.bucket_count(records),
+        small_classes=partitions.small_classes(classes.counts, partitions.part_count(records)),
         totals=totals,
-        fingerprint=job.fingerprint([os.path.basename(handle.path) for handle in kept], numbers, found),
+        fingerprint=job.fingerprint([os.path.basename(each.path) for each in handles], classes.fingerprint()),
     )
 
 
@@ -105,35 +116,3 @@ def expected_splits(build: Build, records: dict[str, int]) -> dict[str, float]:
         raise DataError(f"there are {len(splits)} splits, and a dataset holds at most {MAX_SPLITS}")
     usual = {TRAIN: 0, "validation": 1, "test": 2}
     return dict(sorted(splits.items(), key=lambda item: (usual.get(item[0], 3), item[0])))
-
-
-def _check_rejects(job: Job, totals: dict[str, Any], handles: list[BatchHandle]) -> None:
-    records, rejects = dict(totals["records"]), dict(totals["rejects"])
-    if job.build.resplit:
-        records, rejects = ({POOL: sum(each.values())} if each else {} for each in (records, rejects))
-    if POOL not in records and records and POOL in rejects:
-        # Inputs that belong to no split, such as listed names with no file, weigh on the largest.
-        largest = max(records, key=lambda split: records[split])
-        rejects[largest] = rejects.get(largest, 0) + rejects.pop(POOL)
-    problem = None if records else "no record could be read"
-    for split, count in sorted(rejects.items()):
-        inputs = count + records.get(split, 0)
-        if records and (count > job.build.rejects_allowed(inputs) or count == inputs):
-            problem = f"{count:,} of {inputs:,} inputs{f' in {split}' if split else ''} were rejected"
-            if count < inputs:
-                problem += f", more than --max-rejects {job.build.max_rejects} allows: mend them or raise it"
-    if problem:
-        shown = [line for handle in handles for line in handle.tally["shown"]][:3]
-        where = [f"(all are in {output.save_failed_rejects(job, handles)})"] if shown else []
-        raise DataError("\n  ".join([problem, *shown, *where]))
-
-
-def _check_shared_classes(by_split: dict[str, set[str]]) -> None:
-    train = by_split.get(TRAIN, set()) | by_split.get(POOL, set())
-    for split, classes in sorted(by_split.items()):
-        if train and classes and not classes & train:
-            raise DataError(
-                f"{split} shares no class with train: it has {some(sorted(classes))}, and train has "
-                f"{some(sorted(train))}. Rename them with --label-map '{min(classes)}={min(train)}', or, if they "
-                "are meant to differ, list them all with --classes"
-            )

@@ -18,6 +18,7 @@ from evenshard.common.hashing import digest
 from evenshard.common.notes import Notes, Reject
 from evenshard.format.record_schema import RecordSchema
 from evenshard.sources.model import Batch, Listing, Task
+from evenshard.steps import receipts
 from evenshard.steps.job import Job
 
 POOL = ""  # stands for the split of records that have no ready-made one
@@ -75,31 +76,28 @@ def arrange(job: Job, scans: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, T
             yield index, item
             index += 1
         else:
-            rejects = _reject_lines(item.notes.rejects)
-            path = storage.join(job.work, "batches", digest(rejects))
-            handle = BatchHandle(-1, path, _save(path, {".rejects": rejects}), tally=_tally_notes(item.notes))
+            path = storage.join(job.work, "batches", digest(_reject_lines(item.notes.rejects)))
+            suffixes = (".rejects",) if _save_rejects(path, item.notes.rejects) else ()
+            handle = BatchHandle(-1, path, suffixes, tally=_tally_notes(item.notes))
             yield Listed(dataclasses.replace(item, notes=Notes()), handle)
 
 
 def inspect(job: Job, index: int, task: Task, schema: RecordSchema | None = None) -> BatchHandle:
     fingerprint = job.fingerprint(digest(_canonical_pickle(task)), schema, inspection=True)
     path = storage.join(job.work, "batches", fingerprint)
-    if storage.stat(path + ".json"):
-        handle = msgspec.json.decode(storage.read(path + ".json"), type=BatchHandle)
-        if all(storage.stat(path + suffix) for suffix in handle.suffixes):
-            return dataclasses.replace(handle, index=index, path=path)
+    if handle := receipts.load(path + ".json", BatchHandle):
+        return dataclasses.replace(handle, index=index, path=path)
     batch = job.source.inspect(task, schema)
     tally = _tally_batch(batch) | {"input_bytes": task.cost}
     if job.build.resplit and "split" in batch.refs.column_names:
         batch = dataclasses.replace(batch, refs=batch.refs.drop_columns("split"))
-    suffixes = save_batch(path, batch.refs, batch.row_data) + _save(
-        path, {".rejects": _reject_lines(batch.notes.rejects)}
-    )
+    checksums = save_batch(path, batch.refs, batch.row_data) | _save_rejects(path, batch.notes.rejects)
+    suffixes = tuple(file.removeprefix(path) for file in checksums)
     observed = None if batch.observed is None else msgspec.msgpack.encode(batch.observed)
     handle = BatchHandle(
         index, path, suffixes, task.series, batch.rows, _schema_digest(batch.schema), tally, observed
     )
-    storage.write(path + ".json", msgspec.json.encode(dataclasses.replace(handle, path="")))
+    receipts.save(path + ".json", dataclasses.replace(handle, path=""), checksums)
     return handle
 
 
@@ -135,20 +133,21 @@ def inspect_here(
     return listed, tasks, schema, [settle(job, item, schema) for item in first]
 
 
-def save_batch(path: str, refs: pa.Table, row_data: pa.Table | None) -> tuple[str, ...]:
-    """The suffixes for its BatchHandle."""
-    tables = {".refs": refs} if row_data is None else {".refs": refs, ROW_DATA: row_data}
-    for suffix, table in tables.items():
-        with storage.create(path + suffix) as file, pa.ipc.new_stream(file, table.schema) as writer:
-            writer.write_table(table)
-    return tuple(tables)
+def save_batch(path: str, refs: pa.Table, row_data: pa.Table | None) -> dict[str, str]:
+    """The checksum of each file."""
+    checksums = {}
+    for suffix, table in {".refs": refs, ROW_DATA: row_data}.items():
+        if table is not None:
+            with storage.create(path + suffix) as file:
+                summed = receipts.Summed(file)
+                with pa.ipc.new_stream(summed, table.schema) as writer:
+                    writer.write_table(table)
+            checksums[path + suffix] = summed.checksum()
+    return checksums
 
 
-def _save(path: str, contents: dict[str, bytes]) -> tuple[str, ...]:
-    for suffix, data in contents.items():
-        if data:
-            storage.write(path + suffix, data)
-    return tuple(suffix for suffix, data in contents.items() if data)
+def _save_rejects(path: str, rejects: list[Reject]) -> dict[str, str]:
+    return receipts.write(path + ".rejects", _reject_lines(rejects)) if rejects else {}
 
 
 def _canonical_pickle(task: Task) -> bytes:
@@ -178,8 +177,12 @@ def _tally_notes(notes: Notes) -> dict[str, Any]:
     counted = [reject for reject in notes.rejects if reject.kind == "rejected"]
     return {
         "rejects": dict(Counter(reject.split or POOL for reject in counted)),
+        "unlabelled": dict(Counter(r.split or POOL for r in notes.rejects if r.kind == "unlabelled")),
         "kinds": dict(Counter(reject.kind for reject in notes.rejects)),
-        "shown": [_printable(f"{r.name}: {r.reason}") for r in (counted or notes.rejects)[:_SHOWN]],
+        "shown": [
+            _printable(f"{r.name}: {r.reason.removeprefix(r.name + ': ')}")
+            for r in (counted or notes.rejects)[:_SHOWN]
+        ],
         "repairs": dict(notes.repairs),
         "skipped": dict(notes.skipped),
         "guesses": dict.fromkeys(map(_printable, notes.guesses), 1),
@@ -192,6 +195,8 @@ def _tally_batch(batch: Batch) -> dict[str, Any]:
         "records": {},
         "classes": {},
     }
+    if "group" in refs.column_names:
+        tally["grouped"] = len(refs) - refs["group"].null_count
     ready = refs["split"].fill_null(POOL) if "split" in refs.column_names else pa.repeat(POOL, len(refs))
     for split in pc.unique(ready).to_pylist():
         chosen = pc.equal(ready, split)

@@ -22,7 +22,7 @@ Keyed = list[tuple[int, ShuffleBlock]]
 KeyGroup = tuple[int, Iterable[ShuffleBlock]]
 _SMALL = 1 << 15
 # What a task's result does not depend on, so that a second try may change it and keep the work done.
-_AFTER_INSPECTION = ("max_rejects", "shards", "split", "seed", "shuffle")
+_AFTER_INSPECTION = ("max_rejects", "max_unlabelled", "shards", "split", "seed", "shuffle")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The steps that give each record a shard and a position, and send it there."""
 
+import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +11,18 @@ from evenshard.common.hashing import mix
 from evenshard.errors import DataError
 from evenshard.format import tfrecord
 from evenshard.format.rope import Rope
-from evenshard.plan import partitions
+from evenshard.plan import duplicates, partitions
 from evenshard.steps import shard_fragments
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import ROW_DATA, BatchHandle
 from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
 from evenshard.steps.references import Assigned, load_refs
+
+
+@dataclasses.dataclass(frozen=True)
+class Duplicates:
+    bucket: int
+    by_split: dict[int, dict[str, Any]]
 
 
 def _encode(job: Job, summary: DatasetSummary, refs: pa.Table, row_data: pa.Table | None) -> Rope:
@@ -26,7 +34,7 @@ def _encode(job: Job, summary: DatasetSummary, refs: pa.Table, row_data: pa.Tabl
 
 
 def record_sizes(job: Job, batch: Assigned, summary: DatasetSummary) -> Keyed:
-    """A reference with the exact size of each record, by bucket."""
+    """A reference with the exact size of each record, by bucket. Keys below 0 are for finding duplicates."""
     refs = load_refs(summary, batch.handle)
     sizes = _encode(job, summary, refs.table, batch.handle.row_data()).lengths + tfrecord.FRAMING
     key = mix(refs.identity, 2 * job.build.seed + 1)
@@ -38,59 +46,59 @@ def record_sizes(job: Job, batch: Assigned, summary: DatasetSummary) -> Keyed:
         batch=batch.handle.index,
         row=np.arange(len(key)),
         key=key,
-        hash=refs.table["hash"].to_numpy(),
         stratum=refs.stratum,
         size=sizes,
+        split=batch.splits,
+    )
+    hashes = refs.saved["hash"].to_numpy()
+    copies = partitions.made(
+        duplicates.COPY,
+        batch=rows["batch"],
+        row=rows["row"],
+        hash=hashes,
         labels=refs.labels,
         split=batch.splits,
     )
-    return job.send_rows(partitions.bucketed(rows, summary.parts, summary.small_classes))
+    by_content = ((-1 - key, each) for key, each in partitions.grouped(copies, hashes % summary.buckets))
+    by_key = partitions.bucketed(rows, summary.buckets, summary.small_classes, job.build.shuffle)
+    return job.send_rows([*by_key, *by_content])
 
 
-def count(job: Job, bucket: KeyGroup, summary: DatasetSummary) -> partitions.BucketCounts:
-    rows = receive_rows(bucket[1], partitions.REFERENCE)
-    return partitions.count(bucket[0], rows, job.build.shuffle, by_content=not summary.small_classes)
+def count(job: Job, bucket: KeyGroup) -> partitions.BucketCounts | Duplicates:
+    if bucket[0] < 0:
+        return Duplicates(bucket[0], duplicates.count_duplicates(receive_rows(bucket[1], duplicates.COPY)))
+    return partitions.count(bucket[0], receive_rows(bucket[1], partitions.REFERENCE), job.build.shuffle)
 
 
-def shape(
-    job: Job, counts: Iterable[partitions.BucketCounts], summary: DatasetSummary
-) -> tuple[partitions.ShardCounts, dict[int, np.ndarray]]:
-    whole, before = partitions.shape(list(counts), len(summary.splits), job.build.shards, job.build.shuffle)
+def plan_shards(
+    job: Job, counted: Iterable[partitions.BucketCounts | Duplicates], summary: DatasetSummary
+) -> partitions.Plan:
+    counts, build = [each for each in counted if not isinstance(each, Duplicates)], job.build
+    plan = partitions.plan(counts, len(summary.splits), build.shards, build.shuffle, summary.small_classes)
+    whole = plan.counts
     for split, records in zip(summary.splits, whole.records, strict=True):
         if not records:
             raise DataError(
                 f"--split leaves {split} empty: {whole.records.sum():,} records, with copies and "
                 "groups kept together, are too few for its share. Raise the share, or leave it out"
             )
-    return whole, before
+    return plan
 
 
-def to_partitions(
-    job: Job,
-    bucket: KeyGroup,
-    summary: DatasetSummary,
-    plan: tuple[partitions.ShardCounts, dict[int, np.ndarray]],
-) -> Keyed:
-    if bucket[0] < 0:
+def to_partitions(job: Job, bucket: KeyGroup, plan: partitions.Plan) -> Keyed:
+    key, blocks = bucket
+    if key < 0:
         return []
-    if summary.parts == 1 or not job.build.shuffle:
-        return [(bucket[0], block) for block in bucket[1]]
-    rows = receive_rows(bucket[1], partitions.REFERENCE)
-    return job.send_rows(partitions.to_partitions(rows, plan[0], plan[1][bucket[0]], summary.parts))
+    if not partitions.needs_partitions(plan, job.build.shuffle):
+        return [(key, block) for block in blocks]
+    if plan.parts == 1:
+        return [(0, block) for block in blocks]
+    return job.send_rows(partitions.to_partitions(key, receive_rows(blocks, partitions.REFERENCE), plan))
 
 
-def place(
-    job: Job,
-    part: KeyGroup,
-    summary: DatasetSummary,
-    plan: tuple[partitions.ShardCounts, dict[int, np.ndarray]],
-) -> Keyed:
+def place(job: Job, part: KeyGroup, plan: partitions.Plan) -> Keyed:
     """The shard and position of each record in one part, by batch."""
-    rows = receive_rows(part[1], partitions.REFERENCE)
-    if job.build.shuffle:
-        places = partitions.place(part[0], rows, plan[0], summary.parts)
-    else:
-        places = partitions.place_in_order(rows, plan[0], plan[1][part[0]])
+    places = partitions.place(part[0], receive_rows(part[1], partitions.REFERENCE), plan, job.build.shuffle)
     return job.send_rows(partitions.grouped(places, places["batch"]))
 
 

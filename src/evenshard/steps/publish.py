@@ -15,13 +15,12 @@ from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle, Listed
 from evenshard.steps.job import Job, KeyGroup
 from evenshard.steps.measuring import SplitStatistics
+from evenshard.steps.placing import Duplicates
 from evenshard.steps.references import load_refs
 
 
-def write(
-    job: Job, shard: KeyGroup, summary: DatasetSummary, plan: tuple[partitions.ShardCounts, Any]
-) -> Shard:
-    (number, pieces), whole = shard, plan[0]
+def write(job: Job, shard: KeyGroup, summary: DatasetSummary, plan: partitions.Plan) -> Shard:
+    (number, pieces), whole = shard, plan.counts
     split = whole.split_of(number)
     name = shard_name(list(summary.splits)[split], number - whole.first_shard[split], whole.shards(split))
     return writer.write_shard(job, summary.staged(job), name, pieces)
@@ -32,7 +31,7 @@ def publish(
     shards: Iterable[Shard],
     summary: DatasetSummary,
     described: dict[str, SplitStatistics],
-    counts: Iterable[partitions.BucketCounts],
+    counts: Iterable[Duplicates],
     listed: Listed,
     handles: Iterable[BatchHandle],
 ) -> Manifest:
@@ -57,11 +56,12 @@ def publish(
     handles = sorted([listed.handle, *handles], key=lambda handle: handle.index)
     output.write_rejects(storage.join(staged, REJECTS), handles)
     duplicates = _duplicates(summary, counts, handles[1:])
+    classes = tuple(summary.classes.names.to_pylist())
     statistics = {
         name: {
             "records": split.records,
             "bytes": sum(shard.bytes for shard in split.shards),
-            "classes": {c: n for c in summary.classes if (n := described[name].classes.get(c))},
+            "classes": {c: n for c in classes if (n := described[name].classes.get(c))},
             "duplicates": duplicates[name],
             **described[name].described,
         }
@@ -77,8 +77,8 @@ def publish(
         label=schema.label,
         label_column=schema.label_column,
         image=schema.image,
-        classes=tuple(summary.classes),
-        class_numbers=tuple(summary.classes.values()),
+        classes=classes,
+        class_numbers=tuple(summary.classes.numbers.tolist()),
         multi_label=bool(summary.totals.get("several")) and not schema.first_class,
         options=job.options,
         rejected=kinds.get("rejected", 0) + kinds.get("unlabelled", 0),
@@ -102,7 +102,7 @@ def publish(
 
 
 def _duplicates(
-    summary: DatasetSummary, counts: Iterable[partitions.BucketCounts], handles: list[BatchHandle]
+    summary: DatasetSummary, counts: Iterable[Duplicates], handles: list[BatchHandle]
 ) -> dict[str, Any]:
     splits = list(summary.splits)
     found: dict[int, dict[str, Any]] = {
@@ -110,7 +110,7 @@ def _duplicates(
         for number in range(len(splits))
     }
     for count in sorted(counts, key=lambda each: each.bucket):
-        merge(found, count.duplicates)
+        merge(found, count.by_split)
     refs = functools.lru_cache(8)(
         lambda batch: load_refs(summary, handles[batch]).table.select(["name", "classes"])
     )

@@ -1,5 +1,6 @@
 """The steps that give each record its split."""
 
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,10 +11,13 @@ from evenshard.common import columns
 from evenshard.common.hashing import hash_texts, mix
 from evenshard.common.split_names import TRAIN
 from evenshard.plan import partitions, splitting
+from evenshard.plan.links import Links, connect
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
-from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, block_size, receive_rows
-from evenshard.steps.references import Assigned, load_refs
+from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
+from evenshard.steps.references import Assigned, Refs, load_refs
+
+_TIE = np.dtype([("content", "<u8"), ("group", "<u8")])
 
 
 def _ready_splits(summary: DatasetSummary, refs: pa.Table) -> np.ndarray:
@@ -23,65 +27,94 @@ def _ready_splits(summary: DatasetSummary, refs: pa.Table) -> np.ndarray:
     return pc.index_in(refs["split"], pa.array(list(summary.splits))).fill_null(-1).to_numpy()
 
 
-def _candidates(job: Job, summary: DatasetSummary, handle: BatchHandle) -> np.ndarray:
+def _share_order(job: Job, summary: DatasetSummary) -> np.ndarray:
+    """Positions in DatasetSummary.splits: first those of --split, in its order, and then the others."""
+    names = list(summary.splits)
+    return np.array([names.index(name) for name in dict.fromkeys([*(job.build.split or ()), *names])])
+
+
+def group_hashes(groups: columns.Column) -> np.ndarray:
+    """0 for no group. Spellings such as 7, 7.0 and 007 are one group, since a larger group cannot leak."""
+    coded = columns.whole(groups).cast(pa.string()).dictionary_encode()
+    texts = coded.dictionary
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pa.array([unicodedata.normalize("NFKC", text) for text in texts.to_pylist()])
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+    texts = pc.replace_substring_regex(texts, r"^\+?(-?)0*(\d+)(?:[.,]0*|([.,]\d*[1-9])0*)?$", r"\1\2\3")
+    return np.append(hash_texts(texts), np.uint64(0))[coded.indices.fill_null(-1).to_numpy()]
+
+
+def _ties(refs: Refs, copies: Links) -> tuple[np.ndarray, np.ndarray]:
+    """Each record's content, which is that of all its near copies, and its group. 0 where it has none."""
+    have, none = refs.saved.column_names, np.zeros(len(refs.saved), np.uint64)
+    content = copies.leader_of(refs.saved["content"].to_numpy()) if "content" in have else none
+    return content, group_hashes(refs.saved["group"]) if "group" in have else none
+
+
+def grouped_copies(job: Job, handle: BatchHandle, summary: DatasetSummary, copies: Links) -> Keyed:
+    """Which groups hold which content, by content."""
+    if not summary.totals.get("grouped"):
+        return []
     refs = load_refs(summary, handle)
-    hashes = refs.table["hash"].to_numpy()
-    unit = hashes if job.source.keeps_duplicates_together else refs.identity
-    if "group" in refs.table.column_names:
-        group = columns.whole(refs.table["group"]).dictionary_encode()
-        groups = np.append(hash_texts(group.dictionary), np.uint64(0))[group.indices.fill_null(-1).to_numpy()]
-        unit = np.where(group.is_null().to_numpy(zero_copy_only=False), unit, groups)
-    key = mix(refs.identity, 2 * job.build.seed)
-    rows = partitions.made(
-        partitions.CANDIDATE,
-        batch=handle.index,
-        row=np.arange(len(unit)),
-        key=key,
-        hash=hashes if job.source.keeps_duplicates_together else 0,
-        stratum=refs.stratum,
-        unit=unit,
-    )
-    return rows[_ready_splits(summary, refs.table) < 0]
-
-
-def copy_candidates(job: Job, handle: BatchHandle, summary: DatasetSummary) -> Keyed:
-    rows = _candidates(job, summary, handle)
-    return job.send_rows(partitions.grouped(rows, rows["hash"] % summary.parts))
+    content, group = _ties(refs, copies)
+    rows = np.empty(len(content), _TIE)
+    rows["content"], rows["group"] = content, np.where(group, group, content)
+    rows = rows[(content > 0) & (_ready_splits(summary, refs.saved) < 0)]
+    return job.send_rows(partitions.grouped(rows, rows["content"] % summary.buckets))
 
 
 def find_links(job: Job, bucket: KeyGroup) -> np.ndarray:
-    return partitions.links(receive_rows(bucket[1], partitions.CANDIDATE))
+    """Pairs of groups that share a picture."""
+    rows = receive_rows(bucket[1], _TIE)
+    rows = rows.take(np.argsort(rows["content"]))
+    linked = (rows["content"][1:] == rows["content"][:-1]) & (rows["group"][1:] != rows["group"][:-1])
+    return np.stack([rows["group"][1:][linked], rows["group"][:-1][linked]], axis=1)
 
 
-def join_links(job: Job, links: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return splitting.linked_units(np.concatenate([np.empty((0, 2), np.uint64), *links]))
+def join_links(job: Job, pairs: Iterable[np.ndarray] = ()) -> Links:
+    return connect(np.concatenate([np.empty((0, 2), np.uint64), *pairs]))
 
 
 def split_candidates(
-    job: Job, handle: BatchHandle, summary: DatasetSummary, links: tuple[np.ndarray, np.ndarray] | None = None
+    job: Job, handle: BatchHandle, summary: DatasetSummary, copies: Links, groups: Links
 ) -> Keyed:
     """The records that `--split` divides, by bucket. A unit is never parted."""
-    rows = _candidates(job, summary, handle)
-    if links is not None:
-        rows["unit"] = partitions.relinked(rows["unit"], *links)
-    return job.send_rows(partitions.grouped(rows, rows["unit"] % summary.parts))
+    refs = load_refs(summary, handle)
+    content, group = _ties(refs, copies)
+    origin = refs.saved["origin"].to_numpy() if "origin" in refs.saved.column_names else refs.identity
+    rows = partitions.made(
+        splitting.CANDIDATE,
+        batch=handle.index,
+        row=np.arange(len(origin)),
+        key=mix(refs.identity, 2 * job.build.seed),
+        unit=groups.leader_of(np.where(group, group, np.where(content, content, origin))),
+        stratum=refs.stratum,
+        pinned=splitting.FREE,
+    )
+    if "split" in refs.saved.column_names:
+        rows = rows[_ready_splits(summary, refs.saved) < 0]
+    return job.send_rows(partitions.grouped(rows, rows["unit"] % summary.buckets))
 
 
-def bucket_size(bucket: KeyGroup) -> tuple[int, int]:
-    return bucket[0], sum(map(block_size, bucket[1])) // partitions.CANDIDATE.itemsize
+def survey(job: Job, bucket: KeyGroup, summary: DatasetSummary) -> splitting.Survey:
+    rows = receive_rows(bucket[1], splitting.CANDIDATE)
+    return splitting.survey(bucket[0], rows, bool(summary.totals.get("grouped")))
+
+
+def allot(
+    job: Job, surveys: Iterable[splitting.Survey], summary: DatasetSummary
+) -> list[tuple[int, splitting.Allotment]]:
+    assert job.build.split
+    shares = np.array(list(job.build.split.values()))
+    return list(splitting.allot(list(surveys), shares, bool(summary.totals.get("grouped"))).items())
 
 
 def assign_splits(
-    job: Job, bucket: KeyGroup, summary: DatasetSummary, sizes: Iterable[tuple[int, int]]
+    job: Job, bucket: tuple[splitting.Allotment, Iterable[ShuffleBlock]], summary: DatasetSummary
 ) -> Keyed:
     """The split of each record in one bucket, by batch."""
-    assert job.build.split
-    by_bucket = dict(sorted(sizes))
-    wanted = splitting.wanted_by_part(list(by_bucket.values()), np.array(list(job.build.split.values())))
-    rows = partitions.choose(
-        receive_rows(bucket[1], partitions.CANDIDATE), wanted[list(by_bucket).index(bucket[0])]
-    )
-    rows["split"] = np.array([list(summary.splits).index(name) for name in job.build.split])[rows["split"]]
+    rows = splitting.assign(receive_rows(bucket[1], splitting.CANDIDATE), bucket[0])
+    rows["split"] = _share_order(job, summary)[rows["split"]]
     return job.send_rows(partitions.grouped(rows, rows["batch"]))
 
 
@@ -90,7 +123,7 @@ def with_splits(
 ) -> Assigned:
     handle, choices = batch
     splits = _ready_splits(summary, handle.refs()).copy()
-    chosen = receive_rows(choices, partitions.CHOICE)
+    chosen = receive_rows(choices, splitting.CHOICE)
     splits[chosen["row"]] = chosen["split"]
     if (splits < 0).any():
         splits[splits < 0] = list(summary.splits).index(TRAIN)

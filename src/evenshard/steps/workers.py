@@ -90,7 +90,7 @@ class Workers:
             child = child or self._start()
             assert child.stdin and child.stdout
             try:
-                child.stdin.write(request)
+                pickle.dump(request, child.stdin, pickle.HIGHEST_PROTOCOL)
                 child.stdin.flush()
                 result, error = pickle.load(child.stdout)
             except (EOFError, OSError, ValueError, pickle.UnpicklingError):
@@ -131,12 +131,14 @@ def serve() -> None:
     os.dup2(2, 1)
     # PyArrow imports pandas if it can, which costs each worker 0.3 s and 40 MB for nothing.
     sys.meta_path.insert(0, _Hidden(("pandas",)))
-    with importing():
+    with importing(), contextlib.suppress(Exception):  # a call that needs the module gives its error
         for module in sys.argv[3:]:
             importlib.import_module(module)
     while True:
+        # Read whole first, so that a request that cannot be unpickled leaves nothing in the pipe.
+        request = pickle.load(sys.stdin.buffer)
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
+            function, arguments = pickle.loads(request)
             result = function(*arguments)
             reply = pickle.dumps((list(result) if isinstance(result, Iterator) else result, None), -1)
         except (EvenshardError, OSError, MemoryError) as error:
@@ -145,7 +147,7 @@ def serve() -> None:
             reply = pickle.dumps((None, RuntimeError(traceback.format_exc())))
         replies.write(reply)
         replies.flush()
-        function = arguments = result = None
+        request = function = arguments = result = None
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -15,6 +14,7 @@ from evenshard.errors import DataError
 from evenshard.format import tfrecord
 from evenshard.format.manifest import Shard
 from evenshard.format.rope import FileRange
+from evenshard.steps import receipts
 from evenshard.steps.job import Job, ShuffleBlock
 from evenshard.steps.shard_fragments import Fragments
 
@@ -25,11 +25,9 @@ _STRETCH = 16 << 20  # of carried bytes, which are read from every piece at once
 
 def write_shard(job: Job, folder: str, file: str, pieces: Iterable[ShuffleBlock]) -> Shard:
     """With its index and names. A shard that an earlier try finished is kept."""
-    receipt = storage.join(folder, "receipts", file)
-    if storage.stat(receipt):
-        shard = msgspec.json.decode(storage.read(receipt), type=Shard)
-        if all(storage.stat(storage.join(folder, name)) for name in (file, shard.index, shard.names)):
-            return shard
+    receipt = storage.join(folder, f"receipt-{file}.json")
+    if shard := receipts.load(receipt, Shard):
+        return shard
     scratch = None if storage.is_remote(job.work) else job.work
     with tempfile.NamedTemporaryFile(suffix=".partial", dir=scratch) as spool:
         fragments = Fragments.of(pieces, spool)
@@ -48,9 +46,10 @@ def write_shard(job: Job, folder: str, file: str, pieces: Iterable[ShuffleBlock]
     names = fragments.names.take(order).cast(pa.large_string())
     packed = columns.pack(pa.table({"name": names})).to_pybytes()
     shard = Shard(file, len(order), int(sizes.sum()), checksum.hexdigest(), xxhash.xxh3_64_hexdigest(packed))
-    storage.write(storage.join(folder, shard.index), tfrecord.index_text(sizes))
-    storage.write(storage.join(folder, shard.names), packed)
-    storage.write(receipt, msgspec.json.encode(shard))
+    checksums = {storage.join(folder, file): shard.xxh3_64}
+    checksums |= receipts.write(storage.join(folder, shard.index), tfrecord.index_text(sizes))
+    checksums |= receipts.write(storage.join(folder, shard.names), packed)
+    receipts.save(receipt, shard, checksums)
     return shard
 
 

@@ -119,6 +119,7 @@ class Checker:
         hashes = [hash_bytes(of_file) for of_file in zip(*datas, strict=True)]
         refs["hash"] = hashes[0] if len(hashes) == 1 else hash_bytes(map(bytes, np.stack(hashes, axis=1)))
         refs["content"] = refs["hash"]
+        refs["content"] = refs["hash"]
         places, row_data = part_columns(
             parts, SampleFiles(samples.files, datas, hashes), self.settings.fetch_once
         )

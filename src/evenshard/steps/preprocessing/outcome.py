@@ -67,7 +67,6 @@ class Transformed:
 
     def __init__(self, source: Source) -> None:
         self.source, self.kind = source, source.kind
-        self.keeps_duplicates_together = source.keeps_duplicates_together
 
     def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> Rope:
         if row_data is None or row_data.schema.metadata != self.MARK:
