@@ -1,6 +1,5 @@
 """The Example parser and the record scanner, against TensorFlow's own writers."""
 
-import contextlib
 import tempfile
 
 import numpy as np
@@ -64,16 +63,21 @@ def test_values_equal_what_was_written(rows, in_pieces):
     assert parsed(payloads) == [{f.name: row.get(f.name) for f in LISTS} for row in rows]
 
 
+def integers_or_refusal(payloads):
+    try:
+        return parse(pa.array(payloads), LISTS)["i"][0].as_py() or []
+    except DataError:
+        return None
+
+
 @given(st.lists(ROWS, min_size=1, max_size=3), st.data())
 def test_changed_bytes_are_read_as_protobuf_reads_them_or_refused(rows, data):
     changed = bytearray(serialized({"i": [300], **rows[0]}))
     changed[data.draw(st.integers(0, len(changed) - 1))] = data.draw(st.integers(0, 255))
     payloads = [bytes(changed), *map(serialized, rows[1:])]
-    with contextlib.suppress(DataError):
-        parse(pa.array(payloads * 20), LISTS)  # may pass over damage in a feature that was not asked for
-        parse(pa.array(payloads), LISTS)
-        found = parsed(payloads)[0]["i"] or []
-        assert found == tf.train.Example.FromString(changed).features.feature["i"].int64_list.value
+    few, many = (integers_or_refusal(payloads * copies) for copies in (1, 20))
+    if few is not None:  # else NumPy may still pass over damage in a feature that was not asked for
+        assert few == many == tf.train.Example.FromString(changed).features.feature["i"].int64_list.value
 
 
 def test_unpacked_lists_values_before_keys_and_repeated_keys():

@@ -12,7 +12,7 @@ from evenshard import storage
 from evenshard.common import columns, option_spec
 from evenshard.common.machine import cores
 from evenshard.errors import DataError
-from evenshard.format import record_scan, tfrecord
+from evenshard.format import index, record_scan, tfrecord
 from evenshard.format.manifest import Manifest, Shard, read_manifest
 from evenshard.storage import files
 
@@ -61,14 +61,14 @@ def _check(folder: str, shard: Shard) -> None:
     info = storage.stat(storage.join(folder, shard.file))
     if info is None:
         raise DataError(f"{shard.file} is missing")
-    file, index = files.loose(shard.file, info), storage.read(storage.join(folder, shard.index))
+    file, lines = files.loose(shard.file, info), storage.read(storage.join(folder, shard.index))
     try:
         # Where all is well, the index saves a pass over the shard.
-        offsets = columns.offsets_of(np.array(index.split()[1::2], np.int64))
-        if offsets[-1] != file.size or (np.diff(offsets) < tfrecord.FRAMING).any():
+        offsets = index.parse(lines)
+        if offsets[-1] != file.size:
             raise DataError
         checksum = _check_records(file, offsets)
-    except (ValueError, OverflowError):
+    except ValueError:
         offsets = record_scan.scan(file)
         checksum = _check_records(file, offsets)
     count = len(offsets) - 1
@@ -82,8 +82,8 @@ def _check(folder: str, shard: Shard) -> None:
     if (file.size, checksum) != (shard.bytes, shard.xxh3_64):
         raise DataError(f"{shard.file} holds sound records, but not those that the manifest's checksum is of")
     expected = tfrecord.index_text(np.diff(offsets)).tobytes()
-    if index != expected:
-        record = expected.count(b"\n", 0, len(os.path.commonprefix([index, expected])))
+    if lines != expected:
+        record = expected.count(b"\n", 0, len(os.path.commonprefix([lines, expected])))
         raise DataError(f"{shard.index} is wrong at record {record} of {shard.file}")
     if xxhash.xxh3_64_hexdigest(storage.read(storage.join(folder, shard.names))) != shard.names_xxh3_64:
         raise DataError(f"{shard.names} is damaged: its checksum does not match")

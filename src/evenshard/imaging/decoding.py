@@ -39,16 +39,36 @@ def least_decoded(stored: tuple[int, int], wanted: tuple[int, int]) -> tuple[int
     return (2 * wanted[0], 2 * wanted[1]) if far else (0, 0)
 
 
-def decode_jpeg(data: bytes, channels: int) -> np.ndarray:
-    colours = "GRAY" if channels == 1 else "RGB"
+def libjpeg(
+    data: bytes | bytearray,
+    colours: str,
+    least: tuple[int, int] = (0, 0),
+    strict: bool = True,
+    buffer: np.ndarray | None = None,
+) -> np.ndarray:
+    """The one call to libjpeg. It may shrink the picture, to no less than the height and width in `least`.
+
+    A failure is a ValueError, and with `strict` so is a warning.
+    """
+    return simplejpeg.decode_jpeg(
+        data, colours, min_height=least[0], min_width=least[1], buffer=buffer, strict=strict
+    )
+
+
+def colours_of(channels: int) -> str:
+    return "GRAY" if channels == 1 else "RGB"
+
+
+def decode_jpeg(data: bytes, channels: int, least: tuple[int, int] = (0, 0)) -> np.ndarray:
+    """A stored JPEG, however untidy. `jpeg.decode` is for inputs, where damage must be told from that."""
     try:
-        return simplejpeg.decode_jpeg(data, colours)
+        return libjpeg(data, colours_of(channels), least)
     except ValueError as error:
         unusual, data = "subsampling" in str(error), tidied(data, 3)
     # Only OpenCV knows the unusual chroma samplings, and it prints libjpeg's warnings.
     if not unusual:
         with contextlib.suppress(ValueError):
-            return simplejpeg.decode_jpeg(data, colours, strict=False)
+            return libjpeg(data, colours_of(channels), least, strict=False)
     flag = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
     return decode_with_opencv(data, flag | cv2.IMREAD_IGNORE_ORIENTATION)
 
@@ -73,12 +93,15 @@ def conform(image: np.ndarray, bands: Bands) -> np.ndarray:
     return image[:, :, : bands.channels]
 
 
-def decode_part(data: bytes, bands: Bands, height: int, width: int) -> np.ndarray:
+def decode_part(
+    data: bytes, bands: Bands, height: int, width: int, least: tuple[int, int] = (0, 0)
+) -> np.ndarray:
+    """With `least`, a JPEG may come smaller, down to that height and width, for a fraction of the work."""
     if bands.raw:
-        return np.frombuffer(data, np.dtype(bands.dtype).newbyteorder("<")).reshape(
-            height, width, bands.channels
-        )
-    return conform(decode_jpeg(data, bands.channels) if data[:3] == JPEG_MAGIC else decode_png(data), bands)
+        dtype = np.dtype(bands.dtype).newbyteorder("<")
+        return np.frombuffer(data, dtype).reshape(height, width, bands.channels)
+    is_jpeg = data[:3] == JPEG_MAGIC
+    return conform(decode_jpeg(data, bands.channels, least) if is_jpeg else decode_png(data), bands)
 
 
 def stack(images: Sequence[np.ndarray], dtype: str) -> np.ndarray:
@@ -110,9 +133,8 @@ def decode_resized(
     """A lone JPEG is shrunk while it is decoded, as in a build."""
     if len(parts) == 1 and parts[0][:3] == JPEG_MAGIC and not pixels.parts[0].raw:
         with contextlib.suppress(ValueError, KeyError):  # an untidy file takes the long way
-            high, wide = least_decoded(simplejpeg.decode_jpeg_header(parts[0])[:2], size)
-            colours = "GRAY" if pixels.channels == 1 else "RGB"
-            return resize(simplejpeg.decode_jpeg(parts[0], colours, min_height=high, min_width=wide), *size)
+            least = least_decoded(simplejpeg.decode_jpeg_header(parts[0])[:2], size)
+            return resize(libjpeg(parts[0], colours_of(pixels.channels), least), *size)
     return resize(decode_record(pixels, parts, height, width), *size)
 
 

@@ -79,7 +79,7 @@ def decode(data: bytes, header: Header, least: tuple[int, int] = (0, 0), padded:
 
 def _decode(data: bytes, header: Header, colours: str, least: tuple[int, int]) -> np.ndarray:
     try:
-        return simplejpeg.decode_jpeg(data, colours, min_height=least[0], min_width=least[1])
+        return decoding.libjpeg(data, colours, least)
     except ValueError as error:
         complaint = str(error)
     if "subsampling" in complaint:
@@ -88,9 +88,7 @@ def _decode(data: bytes, header: Header, colours: str, least: tuple[int, int]) -
     # again. The last bytes of a scan may look like the filler after them.
     for spared in range(4):
         try:
-            return simplejpeg.decode_jpeg(
-                tidied(data, spared), colours, min_height=least[0], min_width=least[1]
-            )
+            return decoding.libjpeg(tidied(data, spared), colours, least)
         except BadRecord:
             raise
         except ValueError:

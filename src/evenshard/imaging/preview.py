@@ -1,13 +1,11 @@
 """A record as pictures to look at: 8-bit RGB with its boxes drawn, and each further channel in grey."""
 
 import colorsys
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
-import simplejpeg
 
 from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT, CORNERS
 from evenshard.format.record_schema import Bands, Feature, Pixels
@@ -50,13 +48,8 @@ def pictures(record: Mapping[str, Any], pixels: Pixels, side: int | None = None)
 
 
 def _decoded(data: bytes, bands: Bands, full: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
-    if size != full and not bands.raw and data.startswith(decoding.JPEG_MAGIC):
-        # libjpeg shrinks as it decodes, for a fraction of the work.
-        with contextlib.suppress(ValueError):
-            space = "GRAY" if bands.channels == 1 else "RGB"
-            small = simplejpeg.decode_jpeg(data, space, min_height=size[0], min_width=size[1], strict=False)
-            return decoding.resize(small, *size)
-    return decoding.resize(decoding.decode_part(data, bands, *full), *size)
+    least = size if size != full else (0, 0)
+    return decoding.resize(decoding.decode_part(data, bands, *full, least), *size)
 
 
 def _eight_bits(image: np.ndarray) -> np.ndarray:

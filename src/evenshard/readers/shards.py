@@ -1,20 +1,20 @@
 """The records of one split of a dataset, found through its manifest and index files."""
 
 import dataclasses
-import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from evenshard import storage
 from evenshard.common import columns
 from evenshard.common.split_names import TRAIN, split_name
 from evenshard.errors import DataError, UsageError
+from evenshard.format import index
 from evenshard.format.manifest import MANIFEST, Manifest, Shard, read_manifest
-from evenshard.format.tfrecord import FRAMING
 from evenshard.readers.records import Fetched, Records
 
 T = TypeVar("T")
@@ -78,11 +78,8 @@ class Shards(Records):
 
     def _read_index(self, shard: Shard) -> np.ndarray:
         try:
-            text = storage.read(self._path(shard.index))
-            starts, sizes = np.loadtxt(io.BytesIO(text if text.strip() else b"-"), np.int64, ndmin=2).T
-            offsets = columns.offsets_of(sizes)
-            fits = (len(sizes), offsets[-1]) == (shard.records, shard.bytes)
-            if not (fits and (starts == offsets[:-1]).all() and (sizes >= FRAMING).all()):
+            offsets = index.parse(storage.read(self._path(shard.index)))
+            if (len(offsets) - 1, offsets[-1]) != (shard.records, shard.bytes):
                 raise ValueError("it does not agree with the manifest")
         except (OSError, ValueError) as error:
             raise self._unreadable(shard.index, error) from None
@@ -92,11 +89,14 @@ class Shards(Records):
         if info.size < shard.bytes:
             record = offsets.searchsorted(info.size, "right") - 1
             raise self._unreadable(shard.file, f"it is cut short in record {record}")
-        return sizes
+        return np.diff(offsets)
 
     def _read_names(self, shard: Shard) -> pa.Array:
         try:
-            names = columns.unpack(storage.read(self._path(shard.names)))["name"]
+            packed = storage.read(self._path(shard.names))
+            if shard.names_xxh3_64 not in ("", xxhash.xxh3_64_hexdigest(packed)):
+                raise ValueError("its checksum does not match")
+            names = columns.unpack(packed)["name"]
             names.validate(full=True)
             if len(names) != shard.records:
                 raise ValueError("it does not agree with the manifest")
