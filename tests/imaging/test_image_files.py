@@ -1,10 +1,14 @@
 """Each kind of image file that people bring."""
 
 import contextlib
+import errno
 import io
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import imagecodecs
@@ -206,7 +210,9 @@ def test_every_band_of_a_tiff_is_exact(tmp_path, channels, dtype, planar, option
 @pytest.mark.parametrize("format", ["GIF", "TIFF", "PNG"])
 def test_frames_give_the_first_and_are_counted(tmp_path, format):
     first, *others = (Image.fromarray(pixels(seed, channels=1)[..., 0]) for seed in range(3))
-    found = look(tree(tmp_path, {"a.img": encoded(first, format, save_all=True, append_images=others)}))
+    found = look(
+        tree(tmp_path, {"a.img": encoded(first, format, save_all=True, append_images=others)}), pages="first"
+    )
     assert np.array_equal(seen(found, "a.img")[..., 0], first)
     assert ["first" in repair for repair in found.repairs] == [True]
 
@@ -294,6 +300,100 @@ def test_what_an_encoding_cannot_hold_is_refused(tmp_path):
         seen(look(tmp_path, encoding="raw", dtype="float32"), "a.png").tolist()
         == pixels(1, dtype="uint16").tolist()
     )
+
+
+def pages_of(*arrays, **options):
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        for number, array in enumerate(arrays):
+            writer.write(array, metadata=None, **options if number else {})
+    return file.getvalue()
+
+
+def test_a_tiffs_pages_are_never_dropped_unasked(tmp_path):
+    image = pixels(1, channels=5)
+    tree(tmp_path, {"a.tif": pages_of(*np.moveaxis(image, 2, 0))})
+    with pytest.raises(DataError, match="5 pages: pass --pages first, or --pages channels"):
+        look(tmp_path)
+    assert np.array_equal(seen(look(tmp_path, pages="channels"), "a.tif"), image)
+    tree(tmp_path, {"a.tif": pages_of(pixels(1), pixels(2, height=30))})
+    with pytest.raises(DataError, match="differ in size"):
+        look(tmp_path, pages="channels")
+
+
+@pytest.mark.parametrize("options", [{}, {"subfiletype": 1}])
+def test_overviews_are_passed_over(tmp_path, options):
+    image = pixels(1, channels=1)[..., 0]
+    found = look(tree(tmp_path, {"a.tif": pages_of(image, image[::2, ::2], **options)}))
+    assert np.array_equal(seen(found, "a.tif")[..., 0], image)
+
+
+def test_a_tiff_in_other_colours_gives_rgb_or_is_rejected(tmp_path):
+    image = Image.fromarray(pixels(1))
+    files = {
+        "plain.tif": encoded(image.convert("YCbCr"), "TIFF"),
+        "jpeg.tif": tiff(pixels(1), compression="jpeg", compressionargs={"level": 98}),
+        "lab.tif": tiff(pixels(1), photometric="cielab"),
+    }
+    found = look(tree(tmp_path, files))
+    assert all(np.abs(seen(found, name).astype(int) - image).mean() < 3 for name in ("plain.tif", "jpeg.tif"))
+    assert "Lab" in found.rejects["lab.tif"]
+
+
+def test_a_band_that_is_no_alpha_is_never_dropped(tmp_path):
+    infrared = tiff(pixels(1, channels=4), photometric="rgb", extrasamples=["unspecified"])
+    found = look(tree(tmp_path, {"a.tif": infrared, "b.jpg": jpeg(1), "c.jpg": jpeg(2)}))
+    assert "4 channels" in found.rejects["a.tif"]
+
+
+def test_many_files_of_another_depth_are_scaled_or_kept_only_on_request(tmp_path):
+    deep = pixels(1, dtype="uint16") // 8
+    tree(tmp_path, {"a.png": png(deep), "b.png": png(deep + 1), "c.png": png(pixels(2)), "d.jpg": jpeg(3)})
+    with pytest.raises(DataError, match="2 of 4 images have 16 bits.*--bit-depth 16"):
+        look(tmp_path)
+    assert np.array_equal(seen(look(tmp_path, bit_depth=8), "a.png"), deep >> 8)
+    wide = look(tmp_path, bit_depth=16)
+    assert np.array_equal(seen(wide, "a.png"), deep) and not wide.rejects
+    assert np.array_equal(decoded_by_tensorflow(wide.rows["c.png"]["part0"], 3, "uint16"), pixels(2))
+
+
+def test_a_jpeg_that_tensorflow_cannot_decode_is_rejected_by_its_header(tmp_path):
+    small = jpeg(1)
+    at = small.index(b"\xff\xc0") + 5
+    huge = small[:at] + struct.pack(">HH", 12_240, 16_320) + small[at + 4 :]
+    found = look(tree(tmp_path, {"a.jpg": small, "huge.jpg": huge}), quick=True)
+    assert "TensorFlow decodes no JPEG of over 178,956,970: use --resize" in found.rejects["huge.jpg"]
+
+
+TIGHT_MEMORY = """
+import resource, sys, psutil, pictures, evenshard
+pictures.look(sys.argv[1] + "/small")
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (60 << 20),) * 2)
+for name in "a.png", "b.jpg":
+    try:
+        print(pictures.look(sys.argv[1] + "/" + name).names)
+    except evenshard.DataError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits memory as Linux does")
+def test_too_little_memory_fails_the_build_and_rejects_nothing(tmp_path):
+    large = np.zeros((7000, 7000, 3), np.uint8)
+    files = {"a.png": cv2.imencode(".png", large)[1].tobytes(), "b.jpg": encoded(large, progressive=True)}
+    tree(tmp_path, files | {"small/a.png": png(pixels(1)), "small/b.jpg": jpeg(1)})
+    support = Path(__file__).parents[1] / "support"
+    done = subprocess.run(
+        [sys.executable, "-c", TIGHT_MEMORY, tmp_path], cwd=support, capture_output=True, text=True
+    )
+    assert [line[:27] for line in done.stdout.splitlines()] == ["too little memory to decode"] * 2, done
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EMFILE, "Too many open files"), ImportError("a codec")])
+def test_a_decoder_that_cannot_be_loaded_is_not_the_images_fault(tmp_path, monkeypatch, error):
+    monkeypatch.setattr(tifffile, "TiffFile", Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        look(tree(tmp_path, {"a.tif": tiff(pixels(1)), "b.jpg": jpeg(1)}))
 
 
 SOUND = [encoded(pixels(1, 8, 8), format) for format in ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")]

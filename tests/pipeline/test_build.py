@@ -316,7 +316,7 @@ def test_the_main_job_on_real_photos(shared, tmp_path):
 
 def test_tensorflow_and_opencv_read_every_real_format_alike_and_upright(shared, tmp_path):
     folders = [shared / "formats" / name for name in ("pngsuite", "exif", "jpeg", "mozjpeg")]
-    assert build(folders, tmp_path).manifest.rejected == 0
+    assert evenshard.build(evenshard.Images(folders, bit_depth=8), tmp_path).manifest.rejected == 0
     records = by_name(tmp_path)
     assert len(records) == 198
     for name, record in records.items():

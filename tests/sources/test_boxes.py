@@ -8,6 +8,7 @@ import pytest
 from box_samples import Read, coco, voc, write
 from hypothesis import given
 from hypothesis import strategies as st
+from pictures import jpeg, look, tree
 from PIL import Image, ImageOps
 
 from evenshard.errors import DataError
@@ -15,6 +16,7 @@ from evenshard.errors import DataError
 CAT = ("cat", 0.1, 0.1, 0.5, 0.6)
 CAT_VOC = voc(("cat", 20, 10, 100, 60))
 CAT_COCO = [(1, 20, 10, 80, 50)]
+QUARTER_TURN = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
 CAT_YOLO = "0 0.3 0.35 0.4 0.5\n"
 CAT_CSV = "filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,20,10,100,60\n"
 
@@ -54,6 +56,15 @@ def read(tmp_path):
         {"a.txt": "0 0.1 0.1 0.5 0.2 0.3 0.6", "data.yaml": "names:\n  0: cat\n"},
         {"a.txt": "0 0.1 0.1 0.5 0.2 0.3 0.6 0.99", "obj.names": "cat"},
         {"a.txt": "0 0.3 0.35 0.4 0.5 0.9 0.9 2", "data.yaml": "names: [cat]\nkpt_shape: [1, 3]"},
+        {"a.txt": "0 0.3 0.35 0.4 0.5 0.2 0.2 2 0 0 0", "classes.txt": "cat"},
+        {"a.xml": voc(("cat", 40, 20, 200, 120), size=(400, 200))},
+        {"b.json": coco({"a.jpg": [(1, 10, 5, 40, 25)]}, size=(100, 50))},
+        {"b.json": coco({"a.jpg": [(1, 0.1, 0.1, 0.4, 0.5)]})},
+        {"b.json": coco({"a.jpg": CAT_COCO}, score=float("nan"), note='"NaN', depth=[-float("inf")])},
+        {"b.json": coco({"a.jpg": [(1, 35, -5, 50, 80)]}, attributes={"rotation": 270.0})},
+        {"b.json": coco({"a.jpg": CAT_COCO}, attributes=["rotation"])},
+        {"a.xml": voc(("cat", 35, -5, 85, 75)).replace("</bndbox>", f"</bndbox>{QUARTER_TURN}")},
+        {"b.csv": "file,class,x1,y1,x2,y2,rotation\na,cat,35,-5,85,75,90\n"},
         {"b.csv": CAT_CSV},
         {"b.json": coco({"a.jpg": CAT_COCO}, [(1, " cat\u00a0")])},
         {"b.csv": "file,cell_type,remarks,x1,y1,x2,y2\na,cat,blurred,20,10,100,60\n"},
@@ -86,10 +97,11 @@ def test_the_four_formats_agree_on_any_boxes(tmp_path_factory, boxes):
         for n, a, b, c, d in boxes
     )
     formats = [
-        {"a.xml": voc(*boxes)},
+        {"a.xml": voc(*boxes, size=(256, 128))},
         {
             "a.json": coco(
-                {"a.jpg": [(7 if n == "dog" else 1, a, b, c - a, d - b) for n, a, b, c, d in boxes]}
+                {"a.jpg": [(7 if n == "dog" else 1, a, b, c - a, d - b) for n, a, b, c, d in boxes]},
+                size=(256, 128),
             )
         },
         {
@@ -261,6 +273,8 @@ def test_files_in_folders_label_the_images_beside_them(read):
     "files, words",
     [
         ({"a.txt": CAT_YOLO, "classes.txt": "café".encode("latin-1")}, ["caf", "UTF-8"]),
+        ({"a.txt": "0 0.3 0.35 0.4 0.5 0.2 0.2 0.4 0.5 0.3 0.3"}, ["a.txt", "kpt_shape"]),
+        ({"x.csv": "file,class,x1,y1,x2,y2,angle\na,cat,1,1,5,5,0.5\n"}, ['"angle"', "rotation"]),
         ({"z.xml": CAT_VOC}, ["no annotation", "a.jpg", "z.xml"]),
         ({"a.xml": CAT_VOC, "x.csv": CAT_CSV}, ["a.xml", "x.csv", "both label a.jpg"]),
         ({"x.json": coco({"a.jpg": []}), "y.json": coco({"a.jpg": []})}, ["x.json and y.json"]),
@@ -278,6 +292,31 @@ def test_what_cannot_be_settled_is_an_error_that_names_the_cause(read, files, wo
     with pytest.raises(DataError) as error:
         read(files)
     assert all(word in str(error.value) for word in words), error.value
+
+
+def test_a_list_of_class_names_is_for_its_own_folder(read):
+    files = {
+        "p/a.txt": CAT_YOLO,
+        "p/classes.txt": "ant\nbee",
+        "q/b.txt": CAT_YOLO,
+        "q/classes.txt": "bee\nant",
+    }
+    found = read(files | {"README.txt": "Two sessions"}, ["p/a.jpg", "q/b.jpg"])
+    assert [boxes[0][0] for boxes in found.boxes.values()] == ["ant", "bee"]
+
+
+@pytest.mark.parametrize(
+    ("header", "as_size", "fault"),
+    [("x,y,width,height", False, "reach far outside"), ("x1,y1,x2,y2", True, "end before they start")],
+)
+def test_a_file_whose_numbers_mean_something_else_is_an_error(tmp_path, header, as_size, fault):
+    corners = np.sort(np.random.default_rng(0).uniform(0, (32, 24), (200, 2, 2)), axis=1)
+    values = np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0] * as_size])
+    text = f"file,class,{header}\n" + "".join("a.jpg,cat,{},{},{},{}\n".format(*box) for box in values)
+    tree(tmp_path, {"a.jpg": jpeg(1), "b.csv": text})
+    with pytest.raises(DataError, match=f"of 200 boxes {fault}.*--clip-boxes"):
+        look(tmp_path, boxes=tmp_path / "b.csv")
+    assert len(look(tmp_path, boxes=tmp_path / "b.csv", clip_boxes=True).classes["a.jpg"]) == 200
 
 
 def test_of_cocos_three_files_only_instances_counts(read):

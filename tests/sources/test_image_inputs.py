@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pictures import jpeg, look, tarred, tree
+from pictures import encoded, jpeg, look, pixels, tarred, tree
 
 from evenshard import DataError, UsageError
 from evenshard.common.hashing import content_hash
@@ -224,6 +224,30 @@ def test_an_archive_beside_its_unpacked_copy_doubles_nothing(tmp_path):
     assert found.classes == PET_CLASSES and found.skipped == {"archives beside the images": 1}
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_archive_is_passed_over_only_if_its_images_lie_unpacked(tmp_path, nested):
+    def looked(files):
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        return look(tree(folder, {"a.tar": tarred(files)}) / "a.tar" if nested else tree(folder, files))
+
+    # Bitmaps of one size have one length, so that only their bytes tell them apart.
+    one, other = (encoded(pixels(seed), "BMP") for seed in range(2))
+    loose = {"cat/1.bmp": one, "dog/2.jpg": jpeg(2)}
+    assert looked(loose | {"owl.zip": zipped({"1.bmp": other})}).numbers == {"cat": 0, "dog": 1, "owl": 2}
+    assert sorted(looked(loose | {"all.zip": zipped(loose)}).names) == sorted(loose)
+    with pytest.raises(
+        DataError, match="some images of all.zip lie unpacked beside it, but not all/cat/3.jpg"
+    ):
+        looked(loose | {"all.zip": zipped(loose | {"cat/3.jpg": jpeg(3)})})
+
+
+def test_what_folders_decide_is_printed(tmp_path):
+    splits = look(tree(tmp_path / "a", ["train/cat/1.jpg", "val/cat/2.jpg"]))
+    assert splits.guesses == ["classes from the folders' names", 'splits from the names of "train", "val"']
+    vehicles = look(tree(tmp_path / "b", ["bus/1.jpg", "train/2.jpg"]))
+    assert 'the folder "train" is a class, not a split' in vehicles.guesses
+
+
 @pytest.mark.parametrize("format", ["gnu", "pax"])
 def test_long_names_links_and_sparse_members_give_the_right_bytes(tmp_path, format):
     long = "d" * 90 + "/" + "é" * 80 + ".jpg"
@@ -319,7 +343,7 @@ def test_a_label_file_for_one_split_leaves_the_others_their_folders(tmp_path):
         tmp_path / "tiny",
         ["train/n1/images/1.jpg", "train/n2/images/2.jpg", "val/images/3.jpg", "test/p7/4.jpg"],
     )
-    found = look(root, labels=tree(tmp_path, {"val.txt": "3.jpg\tn2\t0\t9"}) / "val.txt")
+    found = look(root, labels=tree(tmp_path, {"val.txt": "3.jpg\tn2\t0\t9"}) / "val.txt", label="c1")
     assert list(found.classes.values()) == [[], ["n1"], ["n2"], ["n2"]]
 
 

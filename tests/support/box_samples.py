@@ -8,8 +8,8 @@ import pyarrow as pa
 from evenshard.common.option_spec import inputs
 from evenshard.common.split_names import split_of_folder
 from evenshard.format.image_keys import CORNERS
+from evenshard.sources.annotations.box_geometry import PlacedBoxes
 from evenshard.sources.annotations.joining import read_annotations
-from evenshard.sources.annotations.records import fit_boxes
 
 
 def voc(*things, size=(200, 100), filename="stale.jpg"):
@@ -25,13 +25,14 @@ def voc(*things, size=(200, 100), filename="stale.jpg"):
     return f"<annotation><filename>{filename}</filename>{sides}{objects}</annotation>"
 
 
-def coco(images, categories=((1, "cat"), (7, "dog")), **more):
+def coco(images, categories=((1, "cat"), (7, "dog")), size=(200, 100), **more):
     """`images` maps a file name to its (category id, x, y, width, height)s."""
     boxes = [(image, box) for image, boxes in enumerate(images.values()) for box in boxes]
     return json.dumps(
         {
             "images": [
-                {"id": n, "file_name": name, "width": 200, "height": 100} for n, name in enumerate(images)
+                {"id": n, "file_name": name, "width": size[0], "height": size[1]}
+                for n, name in enumerate(images)
             ],
             "annotations": [
                 {"id": 100 + n, "image_id": image, "category_id": box[0], "bbox": box[1:], **more}
@@ -61,9 +62,10 @@ class Read:
         kept = [
             name for name, keep in zip(names, self.annotations.table["keep"].to_pylist(), strict=True) if keep
         ]
-        out = (height, width) if orientation < 5 else (width, height)
-        sizes = (height, width, orientation, out[0] // shrink, out[1] // shrink)
-        self.table = fit_boxes(rows, kept, *(np.full(len(kept), value) for value in sizes), self.notes)
+        given = rows.append_column("name", pa.array(kept, pa.string()))
+        placed = PlacedBoxes(given, np.tile([width, height], (len(kept), 1)), np.full(len(kept), orientation))
+        area = np.full(len(kept), (height // shrink) * (width // shrink))
+        self.table = pa.table(placed.fitted(np.arange(len(kept)), area, self.notes))
         self.rows = dict(zip(kept, self.table.to_pylist(), strict=True))
         self.splits = dict(zip(kept, rows["split"].to_pylist(), strict=True))
         self.reasons = {reject.name: reject.reason for reject in self.notes.rejects}

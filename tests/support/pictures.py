@@ -91,6 +91,9 @@ def inspected(source, **options):
         repairs=counted.totals["repairs"],
         skipped=counted.totals["skipped"],
         image=counted.schema.image,
+        features={feature.name: feature for feature in counted.schema.features},
+        label=counted.schema.label,
+        guesses=sorted(counted.totals["guesses"]),
     )
 
 

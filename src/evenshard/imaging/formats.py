@@ -3,10 +3,12 @@
 import io
 import re
 import warnings
+from typing import Any
 
 import cv2
 import numpy as np
 
+from evenshard import storage
 from evenshard.errors import BadRecord
 from evenshard.imaging import decoding, jpeg, png
 from evenshard.imaging.header import Header
@@ -17,23 +19,25 @@ _OTHER = re.compile(
 )
 _PILLOW = ("GIF", "BMP", "WEBP", "PPM", "AVIF", "JPEG2000")
 MAGIC_BYTES = 16
+_DECODER_COPIES = 4  # a progressive JPEG, or a PNG that is reordered, holds its pixels several times over
 
 
 def is_image(start: bytes) -> bool:
     return start.startswith((decoding.JPEG_MAGIC, decoding.PNG_MAGIC, *_TIFF)) or bool(_OTHER.match(start))
 
 
-def read_header(data: bytes, max_pixels: int) -> Header:
+def read_header(data: bytes, max_pixels: int, pages: str | None = None) -> Header:
+    """`pages` says what a TIFF of several pages means: "first" or "channels"."""
     if data[:3] == decoding.JPEG_MAGIC:
         header = jpeg.read_header(data)
     elif data[:8] == decoding.PNG_MAGIC:
         header = png.read_header(data)
     elif is_image(data[:MAGIC_BYTES]):
         try:
-            header = _tiff_header(data) if data.startswith(_TIFF) else _other_header(data)
-        except BadRecord:
-            raise
+            header = _tiff_header(data, pages) if data.startswith(_TIFF) else _other_header(data)
         except Exception as error:  # these libraries raise all kinds on a damaged file
+            if isinstance(error, BadRecord) or _is_the_machines(error):
+                raise
             raise BadRecord(f"a damaged image: {error or type(error).__name__}") from None
     else:
         raise BadRecord(_what_instead(data))
@@ -48,16 +52,29 @@ def read_header(data: bytes, max_pixels: int) -> Header:
     return header
 
 
-def decode(data: bytes, header: Header) -> np.ndarray:
+def decode(data: bytes, header: Header, **options: Any) -> np.ndarray:
+    """`options` go to the format's own decoder. Too little memory is a MemoryError, and never a BadRecord."""
     try:
-        image = header.decode(data, header)
-    except (BadRecord, MemoryError):
-        raise
+        image = header.decode(data, header, **options)
     except Exception as error:
+        if _is_the_machines(error):
+            raise
+        # Decoders report a failed allocation as they report damage, so see whether there was room.
+        np.empty((_DECODER_COPIES, header.height, header.width, header.channels), header.dtype)
+        if isinstance(error, BadRecord):
+            raise
         raise BadRecord(f"a damaged {header.format.upper()}: {error or type(error).__name__}") from None
-    if image.shape != (header.height, header.width, header.channels) or image.dtype != header.dtype:
+    as_said = options or image.shape == (header.height, header.width, header.channels)
+    if not as_said or image.dtype != header.dtype:
         raise BadRecord(f"a damaged {header.format.upper()}: its pixels are not as its header says")
     return image
+
+
+def _is_the_machines(error: Exception) -> bool:
+    """A decoder that is imported late fails so where memory or file descriptors run out."""
+    if isinstance(error, OSError):
+        return storage.is_machine_failure(error)
+    return isinstance(error, MemoryError | ImportError)
 
 
 def _what_instead(data: bytes) -> str:
@@ -72,10 +89,10 @@ def _what_instead(data: bytes) -> str:
     return f"not an image of a known format: it starts with {data[:12]!r}"
 
 
-def _tiff_header(data: bytes) -> Header:
+def _tiff_header(data: bytes, pages: str | None) -> Header:
     from evenshard.imaging import tiff
 
-    return tiff.read_header(data)
+    return tiff.read_header(data, pages)
 
 
 def _other_header(data: bytes) -> Header:

@@ -13,12 +13,13 @@ class Header(NamedTuple):
     width: int
     channels: int
     dtype: str
-    decode: Callable[[bytes, "Header"], np.ndarray]  # height × width × channels, unturned
+    decode: Callable[..., np.ndarray]  # from the bytes and this header: height × width × channels, unturned
     orientation: int = 1
     # Why the bytes cannot be stored as they are, as a phrase for the summary.
     repair: str | None = None
     lossy: bool = False
     nodata: float | None = None
+    all_bands_are_data: bool = False  # so a second or fourth is no alpha, which may be dropped
 
     def upright_size(self) -> tuple[int, int]:
         return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)

@@ -5,6 +5,7 @@ Each kind is a subclass of `Annotation`, whose methods are in the order in which
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from evenshard.common.notes import Notes
 from evenshard.format.record_schema import RecordSchema
 from evenshard.format.rope import Rope
 from evenshard.imaging.header import Header
+from evenshard.sources.images.finding import kind_of_file
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.samples import ImageSettings, Samples
 from evenshard.sources.options import Build
@@ -31,12 +33,22 @@ class Matching:
     settings: ImageSettings = dataclasses.field(default_factory=ImageSettings)
     class_numbers: dict[str, int] | None = None
     understood: list[str] = dataclasses.field(default_factory=list)  # lines for --dry-run
+    selected: bool = False  # whether a list has left images out, whose annotations are then only counted
+    seeks_label: bool = True  # false once something other than a folder has given the images classes
+    unlabelled_because: str = ""  # why an image may have no label
 
     def settle(self, **settings: Any) -> None:
         self.settings = dataclasses.replace(self.settings, **settings)
 
     def guess(self, line: str) -> None:
         self.notes.guesses.append(line)
+
+    def is_in_input(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{given.path}/") for given in self.options.input)
+
+    def count_as_used(self, names: Iterable[str]) -> None:
+        """Listing took these files for ones that are not data."""
+        self.notes.skipped = Counter(self.notes.skipped) - Counter(map(kind_of_file, names))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A CSV file with a row per box, read by its header."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,13 @@ import pyarrow.compute as pc
 from evenshard.common import columns
 from evenshard.common.notes import Notes
 from evenshard.errors import DataError
-from evenshard.sources.annotations.model import MAX_COORDINATE, Annotations, Entry, box_table
+from evenshard.sources.annotations.model import (
+    MAX_COORDINATE,
+    Annotations,
+    Entry,
+    bounds_of_rotated,
+    box_table,
+)
 from evenshard.sources.tables import numbers
 from evenshard.sources.tables.sheet import Sheet, read_sheet
 
@@ -60,56 +67,88 @@ class _Header:
         return next((self.left.pop(name) for name in spellings.split() if name in self.left), "")
 
 
-def read_box_csv(name: str, data: bytes, notes: Notes) -> Annotations:
-    sheet = read_sheet(data, name)
-    table, header = sheet.table, _Header(sheet.table.column_names)
+class _Columns(NamedTuple):
+    """The headers of a file's columns. Empty where it has none such."""
+
+    form: str
+    image: str
+    sides: list[str]
+    stated: list[str]  # the image's width and height
+    rotation: str
+    label: str
+
+
+def _columns(name: str, sheet: Sheet) -> _Columns:
+    header = _Header(sheet.table.column_names)
     form = _form(set(header.left))
     sides = [header.take(side) for side in _FORMS[form]] if form else []
     image = header.take(_IMAGE)
     if not form or not image:
-        has = (
-            f"its columns are {', '.join(table.column_names)[:200]}"
-            if sheet.has_header
-            else "it has no header"
-        )
+        names = ", ".join(sheet.table.column_names)[:200]
+        has = f"its columns are {names}" if sheet.has_header else "it has no header"
         raise DataError(f"{name}: {has}; a box CSV needs a header like filename,class,xmin,ymin,xmax,ymax")
-    if not len(table):
+    if not len(sheet.table):
         raise DataError(f"{name} has a header, and no row that fits it")
-    notes.rejects += sheet.rejects
-    stated = [header.take(side) for side in _STATED]
+    if (angle := header.take("angle theta")) and np.nan_to_num(_numbers(sheet.table, [angle])).any():
+        raise DataError(
+            f'{name}: the column "{angle}" may rotate the boxes. Name it "rotation" if it does so in degrees '
+            "about their centres, and otherwise give it another name"
+        )
+    stated, rotation = [header.take(side) for side in _STATED], header.take("rotation")
     label = header.take(_CLASS) or _only_text_column(name, sheet, header)
+    return _Columns(form, image, sides, stated, rotation, label)
 
-    images = _cells(table, image).dictionary_encode()
-    owners = images.indices.to_numpy()
-    firsts = np.unique(owners, return_index=True)[1]
-    sizes = np.nan_to_num(_numbers(table, stated)[firsts]) if all(stated) else np.zeros((len(firsts), 2))
-    entries = [
-        Entry(name, n, *size) for n, size in zip(images.dictionary.to_pylist(), sizes.tolist(), strict=True)
-    ]
 
-    values = _numbers(table, sides)
-    classes = _cells(table, label) if label else pa.repeat("object", len(table))
-    background = np.all([numbers.is_missing(_cells(table, side)) for side in sides], axis=0)
-    unnamed = numbers.is_missing(classes, numbers.NO_LABEL)
+def read_box_csv(name: str, data: bytes, notes: Notes, keep_na: bool = False) -> Annotations:
+    sheet = read_sheet(data, name)
+    table, named = sheet.table, _columns(name, sheet)
+    notes.rejects += sheet.rejects
+    entries, owners = _entries(name, table, named)
+    values = _numbers(table, named.sides)
+    classes = _cells(table, named.label) if named.label else pa.repeat("object", len(table))
+    background = np.all([numbers.is_missing(_cells(table, side)) for side in named.sides], axis=0)
+    unnamed = numbers.is_missing(classes, ("",) if keep_na else numbers.NO_LABEL)
     unsound = ~(abs(values) < MAX_COORDINATE)
     bad = (unsound.any(axis=1) | unnamed) & ~background
     for row in np.flatnonzero(bad)[::-1].tolist():
-        column = sides[int(unsound[row].argmax())] if unsound[row].any() else label
-        wanted = "a class" if column == label else "a number"
+        column = named.sides[int(unsound[row].argmax())] if unsound[row].any() else named.label
         cell = table[column][row].as_py()[:40]
+        wanted = "a number" if column != named.label else "a class" + " (see --keep-na)" * bool(cell)
         entries[owners[row]].problem = f'line {sheet.lines[row]}: {column} is "{cell}", not {wanted}'
 
     sound = ~bad & ~background
-    first, second = values[sound, :2], values[sound, 2:]
+    corners = _corners(values[sound], named.form)
+    if named.rotation:
+        degrees = np.nan_to_num(_numbers(table, [named.rotation])[sound, 0], posinf=0, neginf=0)
+        if degrees.any() and corners.max() < 2:
+            raise DataError(f"{name}: rotated boxes must be in pixels, and these run from 0 to 1")
+        corners = bounds_of_rotated(corners, degrees)
+    classes, declared = _numbered(classes.filter(pa.array(sound)))
+    boxes = box_table(owners[sound], sheet.lines[sound], classes.cast(pa.string()), corners)
+    remark = f"images in {named.image}, classes in {named.label or 'no column'}, "
+    remark += f"{named.form} in {', '.join(named.sides)}"
+    return Annotations("box CSV", entries, boxes, declared, remark=remark)
+
+
+def _entries(name: str, table: pa.Table, named: _Columns) -> tuple[list[Entry], np.ndarray]:
+    """One for each image, and the entry of each row."""
+    images = _cells(table, named.image).dictionary_encode()
+    owners = images.indices.to_numpy()
+    firsts = np.unique(owners, return_index=True)[1]
+    sizes = (
+        np.nan_to_num(_numbers(table, named.stated)[firsts])
+        if all(named.stated)
+        else np.zeros((len(firsts), 2))
+    )
+    listed = zip(images.dictionary.to_pylist(), sizes.tolist(), strict=True)
+    return [Entry(name, image, *size) for image, size in listed], owners
+
+
+def _corners(values: np.ndarray, form: str) -> np.ndarray:
+    first, second = values[:, :2], values[:, 2:]
     if form == "centre":
         first = first - second / 2
-    corners = np.hstack([first, second if form.endswith("corners") else first + second])
-    classes, declared = _numbered(classes.filter(pa.array(sound)))
-    # No real set has all its boxes within the first two pixels.
-    relative = bool(len(corners) and corners.max() < 2 and (corners % 1).any())
-    boxes = box_table(owners[sound], sheet.lines[sound], classes.cast(pa.string()), corners)
-    remark = f"images in {image}, classes in {label or 'no column'}, {form} in {', '.join(sides)}"
-    return Annotations("box CSV", entries, boxes, declared, relative, remark + ", from 0 to 1" * relative)
+    return np.hstack([first, second if form.endswith("corners") else first + second])
 
 
 def _cells(table: pa.Table, column: str) -> pa.Array:

@@ -1,11 +1,13 @@
 """COCO: one JSON file for many images."""
 
 import codecs
+import contextlib
 import itertools
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,12 +15,23 @@ import pyarrow as pa
 
 from evenshard.common.notes import Notes, Reject
 from evenshard.errors import DataError
-from evenshard.sources.annotations.model import BOXES, MAX_COORDINATE, Annotations, Entry, box_table, text_of
+from evenshard.sources.annotations.model import (
+    BOXES,
+    MAX_COORDINATE,
+    Annotations,
+    Entry,
+    bounds_of_rotated,
+    box_table,
+    coordinate,
+    text_of,
+)
 
 Id = int | float | str | None
 KEYPOINTS = "keypoints are left out"
 _AT_A_TIME = 10_000
 _NO_BOX = (None,) * 4
+# Python's json writes these, though JSON has no such values. Strings are matched so as to be stepped over.
+_STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN|-?Infinity')
 
 
 # Whatever is not named here, segmentations above all, is skipped without being built.
@@ -38,6 +51,7 @@ class _Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: float | bool | None = None
     num_keypoints: float | None = None
+    attributes: Any = None
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -63,11 +77,17 @@ def _parse(name: str, data: bytes) -> _File | None:
         file = msgspec.json.decode(view, type=_File, strict=False)
         return None if file.annotations and b'"bbox"' not in utf8 else file
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if re.search(rb"NaN|Infinity", utf8) and (mended := _STRING_OR_NAN.sub(_or_null, utf8)) != utf8:
+            return _parse(name, mended)
         # Captions, lists of test images and other tools' files lack one of these; so may a file cut short.
         whole = isinstance(error, msgspec.ValidationError)
         if not (all if whole else any)(key in utf8 for key in (b'"images"', b'"bbox"')):
             return None
         raise DataError(f"{name} is not valid COCO JSON: {error}") from None
+
+
+def _or_null(match: re.Match[bytes]) -> bytes:
+    return match[1] or b"null"
 
 
 def _annotations(name: str, raw: list[msgspec.Raw]) -> Iterator[tuple[int, list[_Annotation]]]:
@@ -87,48 +107,69 @@ def read_coco(name: str, data: bytes, notes: Notes) -> Annotations | None:
     file = _parse(name, data)
     if file is None:
         return None
-    entries = [
-        Entry(name, image.file_name or image.coco_url or _key(image.id), image.width or 0, image.height or 0)
-        for image in file.images
-    ]
-    row_of = _by_id(name, "images", [_key(image.id) for image in file.images])
-    ids = [_key(category.id) for category in file.categories]
-    category_of = _by_id(name, "categories", ids)
-    labels = [str(category.name).strip() or _key(category.id) for category in file.categories]
-    classes, tables, posed = pa.array(labels, pa.string()), [BOXES.empty_table()], bool(file.annotations)
-    for first, found in _annotations(name, file.annotations):
-        rows = np.array([row_of.get(a.image_id, -1) for a in found])
-        categories = np.array([category_of.get(a.category_id, -1) for a in found])
-        sides = itertools.chain.from_iterable(
-            a.bbox if a.bbox and len(a.bbox) == 4 else _NO_BOX for a in found
-        )
-        boxes = np.array(list(sides), float).reshape(-1, 4)
-        places = np.array(
-            [a.id if type(a.id) is int and abs(a.id) < 2**63 else n for n, a in enumerate(found, first + 1)]
-        )
+    reader, posed = _Reader(name, file, notes), bool(file.annotations)
+    tables = [BOXES.empty_table()]
+    for first, annotations in _annotations(name, file.annotations):
+        tables.append(reader.boxes(first, annotations))
+        posed = posed and all(each.num_keypoints is not None for each in annotations)
+    return Annotations(
+        "COCO", reader.entries, pa.concat_tables(tables), reader.declared, remark=KEYPOINTS * posed
+    )
+
+
+class _Reader:
+    def __init__(self, name: str, file: _File, notes: Notes) -> None:
+        self.name, self.notes = name, notes
+        self.entries = [
+            Entry(
+                name, image.file_name or image.coco_url or _key(image.id), image.width or 0, image.height or 0
+            )
+            for image in file.images
+        ]
+        self.row_of = _by_id(name, "images", [_key(image.id) for image in file.images])
+        ids = [_key(category.id) for category in file.categories]
+        self.category_of = _by_id(name, "categories", ids)
+        labels = [str(category.name).strip() or _key(category.id) for category in file.categories]
+        numbers = [int(key) if key.isdecimal() and len(key) < 19 else 0 for key in ids]
+        self.classes, self.declared = pa.array(labels, pa.string()), list(zip(labels, numbers, strict=True))
+
+    def boxes(self, first: int, annotations: list[_Annotation]) -> pa.Table:
+        """Those that are sound. `first` annotations of the file came before these."""
+        rows = np.array([self.row_of.get(a.image_id, -1) for a in annotations])
+        categories = np.array([self.category_of.get(a.category_id, -1) for a in annotations])
+        sides = (a.bbox if a.bbox and len(a.bbox) == 4 else _NO_BOX for a in annotations)
+        boxes = np.array(list(itertools.chain.from_iterable(sides)), float).reshape(-1, 4)
+        numbered = enumerate(annotations, first + 1)
+        places = np.array([a.id if type(a.id) is int and abs(a.id) < 2**63 else n for n, a in numbered])
         sound = (rows >= 0) & (categories >= 0) & (abs(boxes) < MAX_COORDINATE).all(axis=1)
         for n in np.flatnonzero(~sound).tolist():
-            bad, place = found[n], f"annotation {places[n]}"
-            if rows[n] < 0:
-                reason = f"{name} {place}: no image in the file has the id {bad.image_id}"
-                notes.rejects.append(Reject(f"{name} {place}", reason))
-            elif categories[n] < 0:
-                entries[rows[n]].problem = f"{place}: no category has the id {bad.category_id}"
-            else:
-                entries[
-                    rows[n]
-                ].problem = f"{place}: its bbox is {json.dumps(bad.bbox)[:80]}, not [x, y, w, h]"
+            self._note(annotations[n], f"annotation {places[n]}", rows[n], categories[n])
         boxes[sound, 2:] += boxes[sound, :2]
-        crowd = np.array([bool(a.iscrowd) for a in found])[sound]
-        area = np.array([a.area for a in found], float)[sound]
-        named = classes.take(categories[sound])
-        tables.append(box_table(rows[sound], places[sound], named, boxes[sound], is_crowd=crowd, area=area))
-        posed = posed and all(a.num_keypoints is not None for a in found)
-    declared = [
-        (label, int(key) if key.isdecimal() and len(key) < 19 else 0)
-        for label, key in zip(labels, ids, strict=True)
-    ]
-    return Annotations("COCO", entries, pa.concat_tables(tables), declared, remark=KEYPOINTS * posed)
+        degrees = np.array([_rotation(a.attributes) if a.attributes else 0.0 for a in annotations])
+        return box_table(
+            rows[sound],
+            places[sound],
+            self.classes.take(categories[sound]),
+            bounds_of_rotated(boxes[sound], degrees[sound]),
+            is_crowd=np.array([bool(a.iscrowd) for a in annotations])[sound],
+            area=np.array([a.area for a in annotations], float)[sound],
+        )
+
+    def _note(self, bad: _Annotation, place: str, row: int, category: int) -> None:
+        if row < 0:
+            reason = f"{self.name} {place}: no image in the file has the id {bad.image_id}"
+            self.notes.rejects.append(Reject(f"{self.name} {place}", reason))
+        elif category < 0:
+            self.entries[row].problem = f"{place}: no category has the id {bad.category_id}"
+        else:
+            self.entries[row].problem = f"{place}: its bbox is {json.dumps(bad.bbox)[:80]}, not [x, y, w, h]"
+
+
+def _rotation(attributes: Any) -> float:
+    """In degrees, as CVAT gives it."""
+    with contextlib.suppress(ValueError):
+        return coordinate(str(attributes.get("rotation")), "") if isinstance(attributes, dict) else 0
+    return 0
 
 
 def _by_id(name: str, what: str, ids: list[str]) -> dict[Id, int]:

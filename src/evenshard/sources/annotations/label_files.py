@@ -1,10 +1,10 @@
-"""--labels and --list: files that name images, and give them classes."""
+"""--labels and --list: finds the images that the rows of these files name."""
 
-import dataclasses
 import functools
 import itertools
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -13,42 +13,144 @@ import pyarrow.compute as pc
 from evenshard.common import columns
 from evenshard.common.name_lists import IMAGE_AND_LABEL, NAME_HEADER, read_name_list
 from evenshard.common.name_matching import AMBIGUOUS, MISSING, match_names
-from evenshard.common.notes import Notes, Reject
-from evenshard.common.option_spec import Input
-from evenshard.common.split_names import TRAIN, any_split_name, split_mentioned, split_of_folder
+from evenshard.common.notes import Reject
+from evenshard.common.split_names import TRAIN, split_mentioned
 from evenshard.errors import DataError
+from evenshard.sources.annotations import label_tables
 from evenshard.sources.annotations.base import Matching
-from evenshard.sources.annotations.label_cells import are_quantities, classes_of, label_columns
-from evenshard.sources.images.samples import CLASSES, COLUMN, Samples
-from evenshard.storage import files
+from evenshard.sources.annotations.column_values import plain
+from evenshard.sources.annotations.label_cells import LabelColumn, are_quantities, as_texts
+from evenshard.sources.annotations.label_rows import LabelRows, with_classes, with_rows, with_split
+from evenshard.sources.annotations.label_tables import LabelTable, SideFile
+from evenshard.sources.images.samples import Samples, is_set
+
+_NAME_COLUMNS_TRIED = 4
+_FILE_NAME = "file_name"  # in Hugging Face's metadata files
+_OWNER = "/sample"
 
 
-@dataclasses.dataclass(frozen=True)
-class _File:
-    where: str
-    split: str | None
-    data: bytes
+def follow_lists(samples: Samples, matching: Matching) -> Samples:
+    """The listed samples alone, with the classes that the lists give."""
+    notes, every, labels = matching.notes, [], list[str]()
+    for file in label_tables.side_files(matching.options.list, matching.work):
+        look_up = functools.partial(_rows, file, samples=samples, matching=matching)
+        listed = read_name_list(file.data, file.where, look_up)
+        _note_unmatched(file, pa.array(listed.names), listed.lines, listed.rows, matching)
+        every.append(listed.rows[listed.rows >= 0])
+        samples = with_split(samples, every[-1], file.split, file.where)
+        labels += itertools.compress(listed.labels, (listed.rows >= 0).tolist())
+    rows = np.concatenate(every)
+    taken, first = np.unique(rows, return_index=True)
+    if len(rows) > len(taken):
+        notes.repairs["names listed twice taken once"] += len(rows) - len(taken)
+    if len(samples) > len(taken):
+        notes.skipped["images not in --list"] += len(samples) - len(taken)
+    if not matching.build.shuffle:
+        taken = taken[np.argsort(first)]
+    places = np.zeros(len(samples), np.int64)
+    places[taken] = np.arange(len(taken))
+    matching.selected, options = True, matching.options
+    if not any(labels) or options.boxes or options.no_label:
+        return samples.take(taken)
+    return with_classes(samples.take(taken), _listed_classes(labels, matching), places[rows], matching)
 
 
-def _read(inputs: tuple[Input, ...], work: str) -> Iterator[_File]:
-    for given in inputs:
-        found = [
-            info for name, info in files.find(given) if info.path == given.path or not files.is_clutter(name)
-        ]
-        if not found:
-            raise DataError(f"{given.path} holds no file: name the list or label file itself")
-        for info in found:
-            file = files.inflated(files.loose(info.path, info), work)
-            with file.open() as opened:
-                yield _File(info.path, given.split, opened.read(file.size))
+def _listed_classes(labels: list[str], matching: Matching) -> pa.Array:
+    cells, options = pa.array(labels, pa.string()), matching.options
+    if options.regression or (options.regression is None and are_quantities(cells)):
+        raise DataError(
+            "--list gives classes, and these labels are numbers to predict: give the file as --labels"
+        )
+    classes = LabelColumn(cells, "labels" if _are_numbers(labels) else "label", "--list").classes(matching)
+    # Such as the corners of a box after each name.
+    lengths = set(columns.unlist(classes)[1][is_set(classes)].tolist())
+    if len(lengths) == 1 and min(lengths) > 2 and len(labels) > 1 and not options.label_separator:
+        raise DataError(
+            f'every line of --list has {min(lengths)} labels, such as "{labels[0][:60]}". If these are columns, '
+            "give the file as --labels; if they are classes, pass --label-separator"
+        )
+    return classes
 
 
-def _rows(file: _File, names: columns.Column, samples: Samples) -> np.ndarray:
+def _are_numbers(labels: list[str]) -> bool:
+    return all(re.fullmatch(r"[\d\s,;|]*", label) for label in set(labels))
+
+
+def join_labels(samples: Samples, matching: Matching) -> Samples:
+    """--labels."""
+    matched = []
+    for file in label_tables.side_files(matching.options.labels, matching.work):
+        labels = label_tables.read_label_table(file)
+        key, rows = _name_column(file, labels.table, samples, matching)
+        if labels.table.num_columns == 1:
+            raise DataError(f"{file.where} has names and no labels: give it as --list")
+        matching.guess(f'image names from the column "{key}"')
+        matched.append((file, labels, key, rows))
+    return _with_tables(samples, matched, matching)
+
+
+def join_metadata(samples: Samples, files: Iterable[SideFile], matching: Matching) -> Samples:
+    """Hugging Face's `metadata.csv` or `metadata.jsonl`, whose `file_name` is a path from its own folder."""
+    matched = []
+    for file in files:
+        if _FILE_NAME.encode() not in file.data:  # some other table of that name
+            continue
+        labels = label_tables.read_label_table(file)
+        if _FILE_NAME in labels.table.column_names:
+            folder = file.where[: file.where.rfind("/") + 1]
+            names = pc.replace_substring_regex(as_texts(plain(labels.table[_FILE_NAME])), r"^\./", "")
+            rows = _rows(file, pc.binary_join_element_wise(folder, names, ""), samples, matching)
+            matching.guess(f"{posixpath.basename(file.where)} describes the images beside it")
+            matching.count_as_used([file.where])
+            matched.append((file, labels, _FILE_NAME, rows))
+    return _with_tables(samples, matched, matching) if matched else samples
+
+
+def _with_tables(
+    samples: Samples, matched: list[tuple[SideFile, LabelTable, str, np.ndarray]], matching: Matching
+) -> Samples:
+    """Each file comes with its table, its column of names, and the sample of each row."""
+    tables, where = [], matched[0][0].where
+    for file, labels, key, rows in matched:
+        matching.notes.rejects += labels.rejects
+        _note_unmatched(file, as_texts(plain(labels.table[key])), labels.lines, rows, matching)
+        samples = with_split(samples, rows[rows >= 0], file.split, file.where)
+        table = {name: plain(labels.table[name]) for name in labels.table.column_names if name != key}
+        tables.append(pa.table(table | {_OWNER: rows}).filter(rows >= 0))
+    separators = [labels.separator for _, labels, _, _ in matched]
+    if any(separators) and not all(separators):
+        raise DataError(f"{where} and the other label files are not all CSV: save them in one format")
+    whole = label_tables.concat(tables, "labels")
+    named = {name: columns.whole(whole[name]) for name in whole.column_names}
+    owners = named.pop(_OWNER).to_numpy()
+    return with_rows(samples, LabelRows(where, named, owners, separators[-1]), matching)
+
+
+def _name_column(
+    file: SideFile, table: pa.Table, samples: Samples, matching: Matching
+) -> tuple[str, np.ndarray]:
+    """The first that names most of its rows' images: file names before usual headers before the rest."""
+    names = [name for name in table.column_names if name not in matching.options.label_columns]
+    names = [name for name in names if not pa.types.is_nested(table[name].type)] or table.column_names
+
+    def rank(name: str) -> tuple[bool, bool, bool]:
+        looks = IMAGE_AND_LABEL.fullmatch(as_texts(plain(table[name][:1]))[0].as_py())
+        return not looks, not NAME_HEADER.fullmatch(name), name.lower() in ("id", "name")
+
+    tried = []
+    for name in sorted(names, key=rank)[:_NAME_COLUMNS_TRIED]:
+        tried.append((name, _rows(file, as_texts(plain(table[name])), samples, matching)))
+        if (tried[-1][1] != MISSING).mean() > 0.5:
+            break
+    return max(tried, key=lambda each: (each[1] != MISSING).sum())
+
+
+def _rows(file: SideFile, names: columns.Column, samples: Samples, matching: Matching) -> np.ndarray:
     """The sample that each name means. A name that several splits hold means the one that the file is for."""
 
     def look_up(names: columns.Column, among: np.ndarray) -> np.ndarray:
         rows = match_names(names, samples.path.take(among))
-        if samples.id.null_count < len(samples) and len(lost := np.flatnonzero(rows == MISSING)):
+        if matching.options.channels and len(lost := np.flatnonzero(rows == MISSING)):
             rows[lost] = match_names(names.take(lost), samples.id.take(among))
         rows[rows >= 0] = among[rows[rows >= 0]]
         return rows
@@ -60,172 +162,25 @@ def _rows(file: _File, names: columns.Column, samples: Samples) -> np.ndarray:
             names.take(unsure), np.flatnonzero(samples.split.to_numpy(zero_copy_only=False) == split)
         )
         rows[unsure] = np.where(again == MISSING, AMBIGUOUS, again)
+        if not file.split:
+            matching.guess(
+                f"a name in {posixpath.basename(file.where)} that several splits hold means {split}"
+            )
     return rows
 
 
 def _note_unmatched(
-    file: _File, names: columns.Column, lines: np.ndarray, rows: np.ndarray, notes: Notes
+    file: SideFile, names: columns.Column, lines: np.ndarray, rows: np.ndarray, matching: Matching
 ) -> None:
+    any_matched = (rows >= 0).any()
     for i in np.flatnonzero(rows < 0):
-        name = names[i].as_py()
+        name, place = names[i].as_py(), f"{file.where} line {lines[i]}"
         if rows[i] == AMBIGUOUS:
-            raise DataError(
-                f'{file.where} line {lines[i]}: "{name}" fits several images: give its folder too'
-            )
-        problem = f'{file.where} line {lines[i]}: no file "{name}" under --input'
-        if not (rows >= 0).any():
+            raise DataError(f'{place}: "{name}" fits several images: give its folder too')
+        problem = f'{place}: no file "{name}" under --input'
+        if matching.selected:
+            matching.notes.skipped["labels of images that are in no list"] += 1
+        elif not any_matched:
             raise DataError(f"{problem}, nor any other that it names (is --input the right folder?)")
-        notes.rejects.append(Reject(name, problem, file.split))
-
-
-def _with_splits(samples: Samples, claims: list[tuple[str, np.ndarray, str | None]]) -> Samples:
-    """Each claim is a file, the rows that it names, and its split."""
-    splits = samples.split.to_numpy(zero_copy_only=False).copy()
-    for where, rows, split in claims:
-        if split:
-            for row in rows[(splits[rows] != split) & np.not_equal(splits[rows], None)][:1]:  # type: ignore[call-overload]
-                raise DataError(
-                    f"{where} puts {samples.name[row]} in {split}, but it is in {splits[row]} already"
-                )
-            splits[rows] = split
-    return samples.replace(split=pa.array(splits, pa.string()))
-
-
-def follow_lists(samples: Samples, matching: Matching) -> Samples:
-    """The listed samples alone."""
-    inputs, keep_order, notes, work = (
-        matching.options.list,
-        not matching.build.shuffle,
-        matching.notes,
-        matching.work,
-    )
-    claims, labels, own = [], list[str](), samples.classes
-    for file in _read(inputs, work):
-        listed = read_name_list(file.data, file.where, functools.partial(_rows, file, samples=samples))
-        _note_unmatched(file, pa.array(listed.names), listed.lines, listed.rows, notes)
-        claims.append((file.where, listed.rows[listed.rows >= 0], file.split))
-        labels += itertools.compress(listed.labels, (listed.rows >= 0).tolist())
-    rows = np.concatenate([found for _, found, _ in claims])
-    samples = _with_splits(samples, claims)
-    if any(labels):
-        given = _by_sample(classes_of(pa.array(labels), "labels"), rows, len(samples))
-        samples = samples.replace(classes=given)
-        matching.settle(integer_labels=True)
-    taken, first = np.unique(rows, return_index=True)
-    notes.repairs.update(
-        {"names listed twice taken once": len(rows) - len(taken)} if len(rows) > len(taken) else {}
-    )
-    notes.skipped.update(
-        {"images not in --list": len(samples) - len(taken)} if len(samples) > len(taken) else {}
-    )
-    order = taken[np.argsort(first)] if keep_order else taken
-    return _with_folder_classes(samples.take(order), own.take(order))
-
-
-def join_labels(samples: Samples, matching: Matching) -> Samples:
-    from evenshard.sources.tables.sheet import read_sheet, typed_columns
-
-    inputs, label, notes, work = (
-        matching.options.labels,
-        matching.options.label,
-        matching.notes,
-        matching.work,
-    )
-    tables, claims, own, divided = [], [], samples.classes, bool(matching.build.split)
-    for file in _read(inputs, work):
-        sheet = read_sheet(file.data, file.where)
-        notes.rejects += sheet.rejects
-        table = sheet.table.select([name for name in sheet.table.column_names if name])
-        if not len(table):
-            raise DataError(f"{file.where} has no rows")
-        key, rows = _name_column(file, table, label, samples)
-        _note_unmatched(file, table[key], sheet.lines, rows, notes)
-        tables.append(table.drop_columns(key).append_column("/row", pa.array(rows)).filter(rows >= 0))
-        claims.append((file.where, rows[rows >= 0], file.split))
-    table = pa.concat_tables(tables, promote_options="default")
-    rows, table = table["/row"].to_numpy(), table.drop_columns("/row")
-    texts = {name: columns.whole(table[name]).fill_null("") for name in table.column_names}
-    for name in [name for name in texts if name.lower() == "split" and name != label]:
-        values = pc.unique(texts[name]).to_pylist()
-        if any(map(split_of_folder, values)):
-            column = texts.pop(name).to_numpy(zero_copy_only=False)
-            if "" in values and not divided:
-                image = samples.name[rows[column == ""][0]]
-                raise DataError(
-                    f'{inputs[0].path}: {image} has no value in the column "{name}": give it a split'
-                )
-            claims += [
-                (f"the column {name}", rows[column == v], any_split_name(v)) for v in values if not divided
-            ]
-    samples = _with_splits(samples, claims)
-
-    target, chosen = None, label_columns(texts, label, inputs[0].path)
-    if len(chosen) > 1:  # a column of 0 and 1 for each class
-        marked = np.stack(
-            [pc.starts_with(texts.pop(name), "1").to_numpy(zero_copy_only=False) for name in chosen], 1
-        )
-        classes = columns.lists(pa.array(chosen).take(np.nonzero(marked)[1]), marked.sum(axis=1))
-        samples = samples.replace(classes=_by_sample(classes, rows, len(samples), empty_is_label=True))
-    elif are_quantities(texts[chosen[0]]):
-        target = chosen[0]
-    else:
-        classes = classes_of(texts.pop(chosen[0]), chosen[0])
-        samples = samples.replace(classes=_by_sample(classes, rows, len(samples)))
-    first = np.full(len(samples), -1)
-    first[rows[::-1]] = np.arange(len(rows))[::-1]
-    features = []
-    for name, (values, feature) in zip(texts, typed_columns(texts, sheet.separator), strict=True):
-        if name.startswith("image/"):
-            raise DataError(
-                f'{inputs[0].path}: the column "{name}" would hide a key of the record: rename it'
-            )
-        samples = samples.with_values({COLUMN + name: values.take(pa.array(first, mask=first < 0))})
-        features.append(feature)
-    matching.settle(features=tuple(features), target=target, integer_labels=True)
-    return (
-        samples.replace(classes=pa.nulls(len(samples), CLASSES))
-        if target
-        else _with_folder_classes(samples, own)
-    )
-
-
-def _with_folder_classes(samples: Samples, own: columns.Column) -> Samples:
-    """A split that no file labels keeps its folders' classes, if they are of the same kind as the files'."""
-    given = samples.classes
-    for split in pc.unique(samples.split).to_pylist() if given.null_count else ():
-        here = pc.is_in(samples.split, pa.array([split], pa.string()))
-        names = columns.unlist(own.filter(here))[0]
-        if (
-            pc.all(given.filter(here).is_null()).as_py()
-            and pc.any(pc.is_in(names, columns.unlist(given)[0])).as_py()
-        ):
-            given = pc.if_else(here, own, given)
-    return samples.replace(classes=given)
-
-
-def _name_column(file: _File, table: pa.Table, label: str | None, samples: Samples) -> tuple[str, np.ndarray]:
-    """The first that names most of its rows' images: file names before usual headers before the rest."""
-
-    def rank(name: str) -> tuple[bool, bool, bool]:
-        looks = IMAGE_AND_LABEL.fullmatch(table[name][0].as_py())
-        return not looks, not NAME_HEADER.fullmatch(name), name.lower() in ("id", "name")
-
-    tried = []
-    for name in sorted((n for n in table.column_names if n != label or table.num_columns == 1), key=rank)[:4]:
-        tried.append((name, _rows(file, table[name], samples)))
-        if (tried[-1][1] != MISSING).mean() > 0.5:
-            break
-    return max(tried, key=lambda each: (each[1] != MISSING).sum())
-
-
-def _by_sample(classes: pa.Array, rows: np.ndarray, count: int, empty_is_label: bool = False) -> pa.Array:
-    """All the classes that any line gives each sample, once each; null for a sample with none."""
-    values, lengths = columns.unlist(classes)
-    codes = values.dictionary_encode()
-    owner = np.repeat(rows, lengths)
-    first = np.sort(np.unique(owner * len(codes.dictionary) + codes.indices.to_numpy(), return_index=True)[1])
-    first = first[np.argsort(owner[first], kind="stable")]
-    counts = np.bincount(owner[first], minlength=count)
-    lacking = np.bincount(rows, minlength=count) == 0 if empty_is_label else counts == 0
-    starts = pa.array(columns.offsets_of(counts).astype(np.int32))
-    return pa.ListArray.from_arrays(starts, values.take(first).cast(pa.string()), mask=pa.array(lacking))
+        else:
+            matching.notes.rejects.append(Reject(name, problem, file.split))

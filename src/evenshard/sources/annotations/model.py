@@ -14,14 +14,15 @@ import pyarrow as pa
 
 from evenshard.common import columns
 from evenshard.errors import DataError
+from evenshard.format.image_keys import CORNERS
 
-Format = Literal["Pascal VOC", "COCO", "YOLO", "box CSV"]
+Format = Literal["Pascal VOC", "COCO", "YOLO", "box CSV", "mask"]
 BOXES = pa.schema(
     [
         ("entry", pa.int64()),  # the row of `Annotations.entries`
         ("place", pa.int64()),  # which object, annotation or line of its file
         ("class", pa.string()),
-        *((corner, pa.float64()) for corner in ("xmin", "ymin", "xmax", "ymax")),
+        *((corner, pa.float64()) for corner in CORNERS),
         ("difficult", pa.bool_()),
         ("is_crowd", pa.bool_()),
         ("area", pa.float64()),  # NaN where the box has none
@@ -47,14 +48,14 @@ class Entry(msgspec.Struct, gc=False):
 
 @dataclasses.dataclass
 class Annotations:
-    """One COCO or CSV file, or all VOC or YOLO files of one input."""
+    """One COCO or CSV file, or all VOC, YOLO or mask files of one input."""
 
     format: Format
     entries: list[Entry]
     boxes: pa.Table  # BOXES; those of an entry with a problem do not count
     declared: list[tuple[str, int]] = dataclasses.field(default_factory=list)  # class names and numbers
     relative: bool = False  # coordinates run from 0 to 1
-    remark: str = ""  # for --dry-run
+    remark: str = ""  # how its file was read, where that was a guess
 
     def __post_init__(self) -> None:
         """One spelling for a class's name, whatever spaces and accents it was typed with."""
@@ -62,6 +63,9 @@ class Annotations:
         names = pa.array(map(self._spelled, codes.dictionary.to_pylist()), pa.string())
         self.boxes = self.boxes.set_column(2, BOXES.field(2), [names.take(codes.indices)])
         self.declared = [(self._spelled(name), number) for name, number in self.declared]
+        # No real set has all its boxes within the first two pixels.
+        corners = np.array([self.boxes[corner].to_numpy() for corner in CORNERS])
+        self.relative |= bool(corners.size and corners.max() < 2 and (corners % 1).any())
 
     def _spelled(self, name: str) -> str:
         if "\ufffd" in name:
@@ -72,7 +76,7 @@ class Annotations:
 
     @property
     def file_per_image(self) -> bool:
-        return self.format in ("Pascal VOC", "YOLO")
+        return self.format in ("Pascal VOC", "YOLO", "mask")
 
 
 def box_table(
@@ -84,6 +88,14 @@ def box_table(
         extras[name] if name in extras else pa.repeat(value, len(entries)) for name, value in defaults.items()
     ]
     return pa.table([entries, places, classes, *np.reshape(corners, (-1, 4)).T, *rest], schema=BOXES)
+
+
+def bounds_of_rotated(corners: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Of boxes that are rotated about their centres, as CVAT's are. Others stay exactly as they were."""
+    centre, half = (corners[:, :2] + corners[:, 2:]) / 2, abs(corners[:, 2:] - corners[:, :2]) / 2
+    cos, sin = (abs(function(np.radians(degrees)))[:, None] for function in (np.cos, np.sin))
+    reach = half * cos + half[:, ::-1] * sin
+    return np.where(degrees[:, None] % 180 == 0, corners, np.hstack([centre - reach, centre + reach]))
 
 
 def text_of(data: bytes) -> str:

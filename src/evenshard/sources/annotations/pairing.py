@@ -1,94 +1,157 @@
-"""Finds the image, and the split, that each annotation is about."""
+"""Pairs annotation files with images, and settles the images' splits. Boxes and masks both go through this."""
 
-import re
+import dataclasses
+import functools
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from evenshard.common import columns
-from evenshard.common.name_matching import AMBIGUOUS, MISSING, match_names
-from evenshard.common.split_names import split_of_folder
-from evenshard.sources.annotations.model import Annotations
-
-# Folders that say what kind of file they hold, and not which: train/labels/1.txt is for train/images/1.jpg.
-_ROLES = r"(?i)(^|/)((jpeg|png)?_?images?|imgs?|labels?|annotations?|annots?|anns?|xmls?)/"
-
-
-def _without_roles(names: columns.Column) -> pa.Array:
-    slashed = pc.replace_substring(columns.whole(names), "\\", "/")
-    return pc.replace_substring_regex(slashed, _ROLES, r"\1")
+from evenshard.common.name_matching import AMBIGUOUS
+from evenshard.common.notes import Notes, Reject
+from evenshard.common.option_spec import Input
+from evenshard.common.split_names import TRAIN
+from evenshard.errors import DataError
+from evenshard.sources.annotations.finder import Finder, split_in_path
+from evenshard.sources.annotations.model import Annotations, Entry
+from evenshard.sources.annotations.split_lists import TRAINVAL, SplitList
 
 
-def _parts(names: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """The innermost folder, and the file's own name."""
-    parts = pc.extract_regex(names, r"(?s)(?:(?P<folder>[^/]*)/)?(?P<name>[^/]*)$")
-    return parts.field("folder"), parts.field("name")
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """Annotations, with the input that holds them."""
+
+    input: Input
+    annotations: Annotations
 
 
-def _texts(values: list[str]) -> pa.Array:
-    return pa.array(values, pa.large_string())
+class Pairing:
+    """What is known of each image, as annotations are added.
 
+    `images` has `name`, `full` (the whole path under the input) and `split` (ready-made, or null). Where they
+    were `chosen` by a list, the annotations of others are counted, and not rejected.
+    """
 
-def split_in_path(file: str, by_stem: bool) -> str | None:
-    """`valid/labels/1.txt` and, by its stem, `instances_val2017.json` are about validation."""
-    *folders, name = file.split("/")
-    words = re.split(r"[-_. ]", name) if by_stem else []
-    named = {split for split in map(split_of_folder, words) if split}
-    if named:
-        return named.pop() if len(named) == 1 else None
-    return next(filter(None, map(split_of_folder, reversed(folders))), None)
+    def __init__(self, images: pa.Table, flag: str, notes: Notes, chosen: bool) -> None:
+        self.flag, self.notes, self.finder, self.chosen = flag, notes, Finder(images), chosen
+        self.names: list[str] = images["name"].to_pylist()
+        self.splits: list[str | None] = images["split"].to_pylist()
+        self.entries: list[Entry | None] = [None] * len(images)
+        self.keep = np.ones(len(images), bool)
+        self._deciders: dict[int, str] = {}  # the file that gave an image its split
+        self._first_unmatched = ""
 
+    def add(self, every: list[Given]) -> list[np.ndarray]:
+        """For each, the image of each of its entries. Negative where there is none."""
+        seeming = [_seeming_splits(each) for each in every]
+        # A lone `test.csv` does not make all images test images.
+        named = len({split for splits in seeming for split in splits} - {None}) > 1
+        paths = list(dict.fromkeys(each.input.path for each in every))
+        unsplit = self.splits.count(None)
+        rows = []
+        for each, splits in zip(every, seeming, strict=True):
+            shown = f"{each.input.path}: " * (len(paths) > 1)  # several inputs may hold files of one name
+            rows.append(self._add(each.annotations, splits, named or bool(each.input.split), shown))
+        if not any(self.entries):
+            images = f", whose images have names like {self.names[0]}" if self.names else ""
+            first = f". For one, {self._first_unmatched}" if self._first_unmatched else ""
+            raise DataError(f"no annotation in {', '.join(paths)} matches an image of --input{images}{first}")
+        if self.splits.count(None) < unsplit and not all(each.input.split for each in every):
+            self.notes.guesses.append(f"splits from the names of the files of {self.flag}")
+        return rows
 
-class Finder:
-    """Every method gives rows of the images, MISSING or AMBIGUOUS."""
+    def _add(
+        self, annotations: Annotations, splits: list[str | None], binding: bool, shown: str
+    ) -> np.ndarray:
+        rows = self.finder.annotated(annotations, splits)
+        for entry, row, split in zip(annotations.entries, rows.tolist(), splits, strict=True):
+            entry.file = shown + entry.file
+            if row >= 0:
+                self._pair(row, entry)
+                if binding and split:
+                    self._put(row, split, entry.file)
+            # Text that is neither boxes nor named for an image is a README.
+            elif not (annotations.format == "YOLO" and entry.problem):
+                name = entry.file if annotations.file_per_image else entry.listed
+                self._unmatched(name, entry.file, entry.listed, row, split if binding else None)
+        return rows
 
-    def __init__(self, images: pa.Table) -> None:
-        self._paths = _without_roles(images["full"].cast(pa.large_string()))
-        self._folders, self._files = _parts(self._paths)
-        self._splits = columns.whole(images["split"].cast(pa.string()))
+    def _pair(self, row: int, entry: Entry) -> None:
+        if other := self.entries[row]:
+            both = f"{other.file} and {entry.file} both label"
+            twice = f"{entry.file} has two entries for" if other.file == entry.file else both
+            raise DataError(f"{twice} {self.names[row]}: give {self.flag} one annotation for each image")
+        self.entries[row] = entry
 
-    def named(self, names: list[str], split: str | None, file: str = "") -> np.ndarray:
-        """Prefers images of `split`, and those in the folder of the `file` that names them."""
-        wanted = _without_roles(_texts(names))
-        found = np.full(len(names), MISSING)
-        everywhere = np.arange(len(self._paths))
-        inside = np.flatnonzero(pc.equal(self._splits, split or "").fill_null(False))
-        for among in (inside, everywhere) if 0 < len(inside) < len(everywhere) else (everywhere,):
-            rows = np.flatnonzero(found == MISSING)
-            if len(rows):
-                found[rows] = self._among(wanted.take(rows), among, file)
-        return found
+    def _unmatched(self, name: str, file: str, listed: str, row: int, split: str | None) -> None:
+        fault = (
+            "fits several images: give its folder" if row == AMBIGUOUS else "matches no image under --input"
+        )
+        reason = f'{file}: "{listed}" {fault}'
+        self._first_unmatched = self._first_unmatched or reason
+        if self.chosen and row != AMBIGUOUS:
+            self.notes.skipped["annotations of images that a list leaves out"] += 1
+        else:
+            self.notes.rejects.append(Reject(name, reason, split))
 
-    def _among(self, wanted: pa.Array, among: np.ndarray, file: str) -> np.ndarray:
-        paths = self._paths.take(among)
-        found = match_names(wanted, paths)
-        # A folder that no image is in (`voc/1.xml`, a path on another machine) says nothing.
-        if len(rows := np.flatnonzero(found == MISSING)):
-            folders, names = _parts(wanted.take(rows))
-            foreign = pc.and_not(pc.not_equal(folders, ""), pc.is_in(folders, self._folders))
-            rows = rows[np.flatnonzero(foreign)]
-            loosely = match_names(names.filter(foreign), self._files.take(among))
-            found[rows] = np.where(np.isin(loosely, found[found >= 0]), MISSING, loosely)
-        if "/" in file and len(rows := np.flatnonzero(found == AMBIGUOUS)):
-            folder = file.rpartition("/")[0]
-            nearby = _without_roles(_texts([f"{folder}/{name}" for name in wanted.take(rows).to_pylist()]))
-            found[rows] = np.where((closer := match_names(nearby, paths)) >= 0, closer, AMBIGUOUS)
-        return np.where(found >= 0, among[found.clip(0)], found)
-
-    def annotated(self, marks: Annotations, splits: list[str | None]) -> np.ndarray:
-        """The image of each entry, given the split that each seems to be about."""
-        entries, found = marks.entries, np.full(len(marks.entries), MISSING)
-        for split in dict.fromkeys(splits):
-            rows = [row for row, own in enumerate(splits) if own == split]
-            found[rows] = self.named(
-                [entries[row].listed for row in rows],
-                split,
-                entries[rows[0]].file * (not marks.file_per_image),
+    def _put(self, row: int, split: str, file: str) -> None:
+        if self.splits[row] is None:
+            self.splits[row], self._deciders[row] = split, file
+        elif self.splits[row] != split:
+            raise DataError(
+                f"{file} puts {self.names[row]} in {split}, but {self._deciders.get(row, '--input')} puts it "
+                f"in {self.splits[row]}: take it out of one"
             )
-            # VOC's <filename> is often stale, so it counts only where the XML file's own name does not do.
-            if rows := [row for row in rows if found[row] < 0 and entries[row].alias]:
-                other = self.named([entries[row].alias for row in rows], split)
-                free = (other >= 0) & ~np.isin(other, found)
-                found[rows] = np.where(free, other, found[rows])
-        return found
+
+    def follow(self, lists: list[SplitList], split_them: bool = True) -> np.ndarray:
+        """Puts the listed images in their lists' splits, and tells which images are listed."""
+        is_listed = np.zeros(len(self.names), bool)
+        # trainval is the other two together. It decides only for what neither of them lists.
+        for listed in sorted(lists, key=lambda listed: listed.split == TRAINVAL):
+            both = listed.split == TRAINVAL
+            split = TRAIN if both else listed.split
+            rows = self.finder.named(listed.names, split)
+            is_listed[rows[rows >= 0]] = True
+            for name, row in zip(listed.names, rows.tolist(), strict=True):
+                if row < 0 and not both:
+                    self._unmatched(name, listed.file, name, row, split if split_them else None)
+                elif row >= 0 and split_them and not (both and self.splits[row] == "validation"):
+                    self._put(row, split, listed.file)
+        if lists and split_them:
+            self.notes.guesses.append(f"splits from {', '.join(sorted(each.file for each in lists)[:5])}")
+        return is_listed
+
+    def settle_the_rest(self, what: str, absent_is_background: bool = False, remedy: str = "") -> None:
+        """Images with a bad annotation, or with none. `what` they lack is "boxes" or "masks"."""
+        annotated = {split for split, entry in zip(self.splits, self.entries, strict=True) if entry}
+        if TRAIN in self.splits and TRAIN not in annotated:
+            name = self.names[self.splits.index(TRAIN)]
+            raise DataError(f"{self.flag} annotates no image of train, such as {name}: add its annotations")
+        for row in np.flatnonzero(self.keep).tolist():
+            entry, split = self.entries[row], self.splits[row]
+            if entry:
+                if entry.problem:
+                    self._reject(row, f"{entry.file} {entry.problem}")
+            elif split and split not in annotated:
+                self.notes.repairs[f"images kept without {what} in a split that has no annotations"] += 1
+            elif absent_is_background:
+                self.notes.repairs["images with no label file kept as background"] += 1
+            else:
+                self._reject(row, f"{self.flag} has no annotation for it{remedy}")
+
+    def _reject(self, row: int, reason: str) -> None:
+        self.keep[row] = False
+        self.notes.rejects.append(Reject(self.names[row], reason, self.splits[row]))
+
+
+def _seeming_splits(given: Given) -> list[str | None]:
+    """For each entry, the split that the call, or its file's path, names."""
+    entries, path = given.annotations.entries, given.input.path
+    if given.input.split or not entries:
+        return [given.input.split] * len(entries)
+    if given.annotations.file_per_image:
+        of_folder = functools.cache(lambda folder: split_in_path(f"{folder}/", by_stem=False))
+        return [of_folder(entry.file.rpartition("/")[0]) for entry in entries]
+    file = entries[0].file
+    if path.endswith(file):  # named on its own, as in valid/_annotations.coco.json
+        file = "/".join(path.split("/")[-2:])
+    return [split_in_path(file, by_stem=True)] * len(entries)

@@ -3,7 +3,16 @@
 from typing import Any
 from xml.etree import ElementTree
 
-from evenshard.sources.annotations.model import Annotations, Entry, box_table, coordinate, coordinates
+import numpy as np
+
+from evenshard.sources.annotations.model import (
+    Annotations,
+    Entry,
+    bounds_of_rotated,
+    box_table,
+    coordinate,
+    coordinates,
+)
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -13,6 +22,7 @@ class VocReader:
         self.entries: list[Entry] = []
         # Flat lists: a tuple for each box would keep the garbage collector busy.
         self._facts: list[Any] = []  # entry, place, class and difficulty
+        self._rotations: dict[int, float] = {}  # by box
         self._corners: list[float] = []
 
     def add(self, name: str, data: bytes) -> bool:
@@ -46,16 +56,23 @@ class VocReader:
                 name, box = (thing.findtext("name") or "").strip(), thing.find("bndbox")
                 if not name or box is None:
                     raise ValueError(f"it has no <{'bndbox' if name else 'name'}>")
-                self._corners += coordinates(list(map(box.findtext, _CORNERS)), _CORNERS)
+                corners = coordinates(list(map(box.findtext, _CORNERS)), _CORNERS)
+                if (attributes := thing.find("attributes")) is not None:  # CVAT's
+                    rotation = attributes.findtext("attribute[name='rotation']/value") or "0"
+                    self._rotations[len(self._corners) // 4] = coordinate(rotation, "the rotation")
             except ValueError as error:
                 entry.problem = f"object {place}: {error}"
                 return
+            self._corners += corners
             difficult = (thing.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true")
             self._facts += number, place, name, difficult
 
-    def marks(self) -> Annotations:
+    def annotations(self) -> Annotations:
         entries, places, classes, difficult = (self._facts[n::4] for n in range(4))
-        boxes = box_table(entries, places, classes, self._corners, difficult=difficult)
+        degrees = np.zeros(len(entries))
+        degrees[list(self._rotations)] = list(self._rotations.values())
+        corners = bounds_of_rotated(np.reshape(self._corners, (-1, 4)), degrees)
+        boxes = box_table(entries, places, classes, corners, difficult=difficult)
         return Annotations("Pascal VOC", self.entries, boxes)
 
 

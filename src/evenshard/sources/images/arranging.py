@@ -1,6 +1,7 @@
 """Matches the annotations to the samples, gives each its group, and cuts the whole into tasks."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -13,11 +14,11 @@ from evenshard import storage
 from evenshard.common import columns
 from evenshard.common.formatting import some
 from evenshard.common.split_names import TRAIN
-from evenshard.errors import DataError
+from evenshard.errors import DataError, UsageError
 from evenshard.sources.annotations.base import Matching
 from evenshard.sources.annotations.kinds import ANNOTATIONS
 from evenshard.sources.images import channels
-from evenshard.sources.images.finding import Scan
+from evenshard.sources.images.finding import Scan, without_downloads
 from evenshard.sources.images.naming import Namer
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.samples import COLUMN, Samples, is_set
@@ -48,6 +49,7 @@ class _Arranger:
     def __init__(self, scans: list[Scan], matching: Matching) -> None:
         self.matching, self.notes = matching, matching.notes
         self.options, self.build = matching.options, matching.build
+        scans = without_downloads(scans, self.notes)
         for scan in scans:
             self.notes.add(scan.notes)
         self.scans = [scan for scan in scans if scan.folders]
@@ -55,7 +57,6 @@ class _Arranger:
         self.count = sum(sum(scan.folders.values()) for scan in self.scans)
         self.bytes = sum(scan.bytes for scan in self.scans)
         self.namer = Namer(self.scans, matching)
-        matching.settle(integer_labels=self.namer.has_class_files and not self.options.label_from)
 
     def _require_images(self) -> None:
         filled = {scan.origin.split for scan in self.scans}
@@ -81,6 +82,8 @@ class _Arranger:
             for row in pc.value_counts(samples.split).to_pylist():
                 records[row["values"] or ""] += row["counts"]
             yield from self._tasks(samples)
+        if labelling.classes and self.matching.seeks_label:
+            self.matching.guess("classes from the folders' names")
         yield Listing(
             self.notes,
             self.matching.class_numbers,
@@ -108,7 +111,9 @@ class _Arranger:
             samples = annotation.match(samples, self.matching)
         samples = samples.reject(is_set(samples.fault), samples.fault, self.notes)
         if options.channels:
-            self.matching.settle(tinted=channels.tinted(samples, options.channels, options.max_pixels))
+            self.matching.settle(tinted=channels.tinted(samples, options))
+            for pattern in itertools.compress(options.channels, self.matching.settings.tinted):
+                self.matching.guess(f"'{pattern}' is one channel, even where it is saved as RGB")
         return samples
 
     def _has_label(self, samples: Samples) -> np.ndarray:
@@ -122,15 +127,14 @@ class _Arranger:
             labelling.splits.update(pc.unique(samples.split.filter(self._has_label(samples))).to_pylist())
             labelling.classes.update(pc.unique(names).to_pylist())
             labelling.several |= bool((lengths[is_set(samples.classes)] != 1).any())
-        if (
-            not labelling.classes
-            and not self.matching.settings.target
-            and (options.labels or options.label_from)
-        ):
+        if options.label_from and not labelling.classes:
             raise DataError(
-                f"{'--labels' if options.labels else f'--label-from {options.label_from!r}'} gives no "
-                f"image a class. The images have names like {some(samples.name[:3].to_pylist())}"
+                f"--label-from {options.label_from!r} gives no image a class. "
+                f"The images have names like {some(samples.name[:3].to_pylist())}"
             )
+        if (options.label or options.regression) and not (labelling.classes or self.matching.settings.target):
+            flag = "--label" if options.label else "--regression"
+            raise UsageError(f"{flag} is about a column, and these images have none: add --labels FILE")
         if TRAIN in labelling.splits and not self.build.split:
             labelling.splits.add(None)  # what is in no split goes to train
         return labelling
@@ -139,12 +143,7 @@ class _Arranger:
         """Rejects the samples that have no label where others of their split have."""
         in_labelled_split = pc.is_in(samples.split, pa.array(list(labelling.splits), pa.string()))
         lacking = ~self._has_label(samples) & in_labelled_split.to_numpy(zero_copy_only=False)
-        if self.options.label_from:
-            cause = f"its name does not fit '{self.options.label_from}'"
-        elif self.namer.by_folder and not self.matching.settings.integer_labels:
-            cause = "it lies in no class folder"
-        else:
-            cause = "no label file gives it one"
+        cause = self.matching.unlabelled_because or "it lies in no class folder"
         return samples.reject(lacking, f"no label, in a labelled split: {cause}", self.notes)
 
     def _grouped(self, samples: Samples) -> Samples:
@@ -162,7 +161,10 @@ class _Arranger:
             raise DataError(
                 f'--group-by: --labels has no further column "{by}"; it has {some(have, 20) or "none"}'
             )
-        return samples.with_values({"group": samples.values[COLUMN + by].cast(pa.string())})
+        groups = samples.values[COLUMN + by]
+        if pa.types.is_nested(groups.type):
+            raise DataError(f'--group-by: the column "{by}" has several values for one image: give each one')
+        return samples.with_values({"group": groups.cast(pa.string())})
 
     def _tasks(self, samples: Samples) -> Iterator[Task]:
         sizes: Any = sum(entries["size"].to_numpy() for entries in samples.files)

@@ -10,19 +10,15 @@ from evenshard.sources.images.options import Images
 
 Kind = tuple[int, str]  # channels, dtype
 _PNG_DEPTHS = ("uint8", "uint16")
+_FEW, _FEW_SHARE = 5, 0.02
 
 
-def majority(kinds: Counter[Kind]) -> Bands:
+def majority(kinds: Counter[Kind], bit_depth: int | None = None) -> Bands:
     """More than three channels, two, or more than 8 bits take over half of the files. The rest are photos."""
-    depths: Counter[str] = Counter()
-    for (_, dtype), count in sorted(kinds.items()):
-        depths[dtype] += count
-    dtype, most = depths.most_common(1)[0]
-    if dtype == "uint16" and 2 * most <= kinds.total() and depths["uint8"]:
-        dtype = "uint8"
+    dtype = _depth(kinds, bit_depth)
     widths: Counter[int] = Counter()
     for (channels, depth), count in sorted(kinds.items()):
-        if depth == dtype or (depth, dtype) == ("uint16", "uint8"):
+        if depth == dtype or (depth, dtype) == ("uint16", "uint8") or (bit_depth and depth in _PNG_DEPTHS):
             widths[channels] += count
     many = Counter({channels: count for channels, count in widths.items() if channels > 3})
     if 2 * many.total() > widths.total():
@@ -32,8 +28,28 @@ def majority(kinds: Counter[Kind]) -> Bands:
     return Bands(3 if widths[3] or widths[4] else 1, dtype)
 
 
+def _depth(kinds: Counter[Kind], bit_depth: int | None) -> str:
+    depths: Counter[str] = Counter()
+    for (_, dtype), count in sorted(kinds.items()):
+        depths[dtype] += count
+    (dtype, most), total = depths.most_common(1)[0], kinds.total()
+    if dtype not in _PNG_DEPTHS:
+        return dtype
+    if bit_depth:
+        return f"uint{bit_depth}"
+    if dtype == "uint16" and (2 * most > total or not depths["uint8"]):
+        return dtype
+    # Scaling turns 12-bit values into 0 to 15, so it is done unasked only to a few strays among photos.
+    if depths["uint16"] > min(total / 4, max(_FEW, total * _FEW_SHARE)):
+        raise DataError(
+            f"{depths['uint16']:,} of {total:,} images have 16 bits, and {depths['uint8']:,} have 8: pass "
+            "--bit-depth 16 to keep every value, or --bit-depth 8 to divide the deeper ones by 256"
+        )
+    return "uint8"
+
+
 def can_conform(kind: Kind, bands: Bands) -> bool:
-    """Whether `stored.conform` makes the one of the other."""
+    """Whether `decoding.conform` makes the one of the other."""
     channels, dtype = kind
     depth = dtype == bands.dtype or (dtype, bands.dtype) == ("uint16", "uint8")
     return depth and (channels == bands.channels or channels <= {1: 2, 3: 4}.get(bands.channels, 0))

@@ -15,6 +15,7 @@ from evenshard.common.patterns import NamePattern
 from evenshard.errors import BadRecord, DataError
 from evenshard.imaging import formats
 from evenshard.sources.images import bands
+from evenshard.sources.images.options import Images
 from evenshard.sources.images.samples import Samples
 from evenshard.storage import files
 
@@ -76,12 +77,13 @@ def _rows_by_sample(
     return rows, faults
 
 
-def tinted(samples: Samples, patterns: tuple[str, ...], max_pixels: int) -> tuple[bool, ...]:
+def tinted(samples: Samples, options: Images) -> tuple[bool, ...]:
     """For each file of a sample: whether it is one signal even where it is saved as RGB. A few, by name, decide."""
-    if len(patterns) == 1:
+    patterns = options.channels or ()
+    if len(patterns) < 2:
         return (False,)
     chosen = samples.take(np.argsort(hash_texts(samples.name))[:_SAMPLE])
-    first, *others = (list(_single_signals(entries, max_pixels)) for entries in chosen.files)
+    first, *others = (list(_single_signals(entries, options)) for entries in chosen.files)
     single = [2 * sum(votes) > len(votes) for votes in others]
     # A photo set may hold grey ones, so the first file takes every vote. Even so it stays RGB, unless it is one
     # of a row of single channels, or is named as one.
@@ -89,12 +91,12 @@ def tinted(samples: Samples, patterns: tuple[str, ...], max_pixels: int) -> tupl
     return (bool(first) and all(first) and is_channel, *single)
 
 
-def _single_signals(entries: pa.Table, max_pixels: int) -> Iterator[bool]:
+def _single_signals(entries: pa.Table, options: Images) -> Iterator[bool]:
     """Whether each file holds one signal. Black and damaged ones tell nothing."""
     for data in files.read_entries(entries):
         if isinstance(data, bytes):
             with contextlib.suppress(BadRecord):  # inspection rejects it
-                header = formats.read_header(data, max_pixels)
+                header = formats.read_header(data, options.max_pixels, options.pages)
                 if header.channels != 3:
                     yield header.channels == 1
                 elif (image := formats.decode(data, header)).any():

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from evenshard.common.hashing import hash_bytes, hash_texts, mix
 from evenshard.common.notes import Notes, Reject
-from evenshard.errors import BadRecord
+from evenshard.errors import BadRecord, DataError
 from evenshard.format.record_schema import RecordSchema
 from evenshard.imaging import formats
 from evenshard.imaging.header import Header
@@ -18,7 +18,7 @@ from evenshard.sources.annotations.kinds import ANNOTATIONS
 from evenshard.sources.images.bands import Kind
 from evenshard.sources.images.convert import Converted, Converter, FileFault, kind_of
 from evenshard.sources.images.options import Images
-from evenshard.sources.images.parts import SampleFiles, part_columns
+from evenshard.sources.images.parts import Overflow, SampleFiles, part_columns
 from evenshard.sources.images.samples import ImageSettings, Samples
 from evenshard.stats import image_stats
 from evenshard.storage import files
@@ -50,7 +50,7 @@ class Checker:
         if isinstance(data, OSError):  # the file's own fault: the machine's is raised
             raise FileFault(file, f"cannot be read: {data.strerror or data}")
         try:
-            return formats.read_header(data, self.options.max_pixels)
+            return formats.read_header(data, self.options.max_pixels, self.options.pages)
         except BadRecord as error:
             raise FileFault(file, str(error)) from None
 
@@ -70,7 +70,7 @@ class Checker:
     def annotation_counts(self) -> Counter[str]:
         return sum((reading.counts for reading in self.readings), Counter())
 
-    def check(self, schema: RecordSchema) -> tuple[pa.Table, pa.Table | None]:
+    def check(self, schema: RecordSchema, work: str | None = None) -> tuple[pa.Table, pa.Table | None]:
         """The refs and row data of the samples that pass."""
         assert schema.image
         cv2.setNumThreads(1)  # on a cluster too: the last digits of OpenCV's sums depend on its threads
@@ -80,11 +80,13 @@ class Checker:
         sampled = (luck < self.settings.sample_share).tolist()
         faults = {row: fault for reading in self.readings for row, fault in reading.faults.items()}
         kept: dict[int, Converted] = {}
+        overflow = Overflow(work)
         for row, headers in enumerate(self.headers):
             if row in faults:
                 self._reject(row, faults[row])
             elif record := self._converted(row, converter):
                 kept[row] = record
+                overflow.add(record.parts)
                 if record.images:
                     nodata = [converter.nodata_of(file, header) for file, header in enumerate(headers)]
                     statistics.add(record.images, nodata, sampled[row])
@@ -100,6 +102,14 @@ class Checker:
         except FileFault as fault:
             self._reject(row, str(fault), fault.file)
             return None
+        except (MemoryError, cv2.error) as error:
+            if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
+                raise
+            header = self.headers[row][0]
+            raise DataError(
+                f"too little memory to decode {self.samples.name[row]} ({header.width}×{header.height} pixels): "
+                "free some, or use fewer workers, and run the same command again"
+            ) from None
         for repair in record.repairs:
             self.notes.repairs[repair] += 1
         return record

@@ -12,6 +12,9 @@ from evenshard.imaging.header import Header, upright
 from evenshard.sources.images import bands
 from evenshard.sources.images.options import Images
 
+_JPEG_BANDS = (Bands(1, "uint8"), Bands(3, "uint8"))
+_TENSORFLOW_LIMIT = 1 << 29  # values of a JPEG, or pixels of a PNG
+
 
 class Converted(NamedTuple):
     height: int
@@ -90,13 +93,15 @@ class Converter:
                 f"it is {width}×{height}, and the sample's first file {draft.size[1]}×{draft.size[0]}"
             )
         stray = header.channels != want.channels or header.dtype != want.dtype
+        if draft.target[0] * draft.target[1] * 3 >= _TENSORFLOW_LIMIT:
+            self._check_tensorflow_decodes(file, header, draft.target)
         reduced = stray and self._check_stray(file, header, draft.repairs)
         if draft.target == draft.size and not reduced and self._passes_through(file, header):
             draft.parts.append(file)
             draft.channels += header.channels - want.channels
             if not self.options.quick:
-                plain = header.decode is jpeg.decode
-                image = jpeg.decode(data, header, padded=True) if plain else formats.decode(data, header)
+                options = {"padded": True} if header.decode is jpeg.decode else {}
+                image = formats.decode(data, header, **options)
                 draft.images.append(decoding.conform(image, want))
             return
         draft.repairs += filter(None, [header.repair, "turned upright" if header.orientation > 1 else None])
@@ -105,11 +110,25 @@ class Converter:
             image if self.stacks else self._encode_apart(file, data, header, image, draft.parts)
         )
 
+    def _check_tensorflow_decodes(self, file: int, header: Header, size: tuple[int, int]) -> None:
+        part = self.pixels.parts[0] if self.stacks else self.parts[file][0]
+        is_jpeg = not self.stacks and self._is_lossy(header) and part in _JPEG_BANDS
+        most = _TENSORFLOW_LIMIT // (part.channels if is_jpeg else 1)
+        if not part.raw and size[0] * size[1] >= most:
+            raise BadRecord(
+                f"it has {size[1]}×{size[0]} pixels, and TensorFlow decodes no {'JPEG' if is_jpeg else 'PNG'} of over "
+                f"{most:,}: use --resize, or --encoding {'png' if is_jpeg else 'raw'}"
+            )
+
+    def _is_lossy(self, header: Header) -> bool:
+        return self.options.encoding == "jpeg" or header.lossy
+
     def _passes_through(self, file: int, header: Header) -> bool:
         return (
             header.format in self.formats_kept[file]
             and header.orientation == 1
             and not header.repair
+            and (header.dtype, self.pixels.files[file].dtype) != ("uint8", "uint16")
             and not (file and header.channels > 1)
         )
 
@@ -125,7 +144,10 @@ class Converter:
     def _check_stray(self, file: int, header: Header, repairs: list[str]) -> bool:
         """Whether it is one signal saved as RGB."""
         kind, want = kind_of(header, self.tinted[file]), self.pixels.files[file]
-        if not bands.can_conform(kind, want):
+        if self.options.bit_depth and (kind[1], want.dtype) == ("uint8", "uint16"):
+            repairs.append("8-bit files widened to 16 bits, with their values unchanged")
+            kind = kind[0], want.dtype
+        if not bands.can_conform(kind, want) or (header.all_bands_are_data and kind[0] > want.channels):
             raise BadRecord(
                 f"it has {bands.said(*kind)}, and most of the set {bands.said(want.channels, want.dtype)}"
             )
@@ -142,12 +164,14 @@ class Converter:
     ) -> np.ndarray:
         if header.decode is jpeg.decode:
             unturned = (size[1], size[0]) if header.orientation > 4 else size
-            image = jpeg.decode(data, header, decoding.least_decoded((header.height, header.width), unturned))
+            least = decoding.least_decoded((header.height, header.width), unturned)
+            image = formats.decode(data, header, least=least)
         else:
             image = formats.decode(data, header)
         if reduced:
             image = image[:, :, bands.signal_plane(image)[0], None]
-        image = upright(decoding.conform(image, self.pixels.files[file]), header.orientation)
+        want = self.pixels.files[file]
+        image = upright(decoding.conform(image, want).astype(want.dtype, copy=False), header.orientation)
         # Blending would turn "no data" into values.
         return decoding.resize(
             np.ascontiguousarray(image), *size, nearest=self.nodata_of(file, header) is not None
@@ -157,18 +181,17 @@ class Converter:
         self, file: int, data: bytes, header: Header, image: np.ndarray, parts: list[bytes | int]
     ) -> np.ndarray:
         """Adds the file's parts, and gives its pixels as they are now stored."""
-        lossy = self.options.encoding == "jpeg" or header.lossy
         seen, first = [], 0
         for part in self.parts[file]:
-            piece = image[:, :, first : first + part.channels]
+            group = image[:, :, first : first + part.channels]
             first += part.channels
-            if lossy and part in (Bands(1, "uint8"), Bands(3, "uint8")):
-                encoded = jpeg.encode(piece, jpeg.has_full_chroma(data) and not self.options.resize)
-                piece = piece if self.options.quick else decoding.decode_jpeg(encoded, part.channels)
+            if self._is_lossy(header) and part in _JPEG_BANDS:
+                encoded = jpeg.encode(group, jpeg.has_full_chroma(data) and not self.options.resize)
+                group = group if self.options.quick else decoding.decode_jpeg(encoded, part.channels)
             else:
-                encoded = self._encode(piece, part)
+                encoded = self._encode(group, part)
             parts.append(encoded)
-            seen.append(piece)
+            seen.append(group)
         return decoding.stack(seen, image.dtype.name)
 
     @staticmethod

@@ -21,6 +21,7 @@ from evenshard.common.option_spec import Input
 from evenshard.common.text import as_text
 from evenshard.errors import DataError
 from evenshard.imaging import formats
+from evenshard.sources.images.unpacked import LooseImages
 from evenshard.storage import archives, files
 from evenshard.storage.files import File
 
@@ -49,6 +50,7 @@ class Piece:
     origin: Origin
     content: File | str  # an archive, or the path of saved ENTRIES
     notes: Notes = dataclasses.field(default_factory=Notes)
+    beside_images: bool = False  # an archive that the user did not name, among loose images
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Scan:
     bytes: int
     labels: frozenset[str]
     notes: Notes
+    archive: str | None = None  # the name of the one that was scanned
+    beside_images: bool = False
 
     def entries(self) -> pa.Table:
         return columns.unpack(storage.load(self.path))
@@ -96,7 +100,7 @@ def find(inputs: tuple[Input, ...], work: str) -> Iterator[Piece]:
 def _find(
     inputs: list[Input], origin: Origin, alone: bool, taken: set[str] | None, work: str
 ) -> Iterator[Piece]:
-    notes, packed, image_bytes = Notes(), list[File](), 0
+    notes, packed, any_image = Notes(), list[File](), False
     named = {given.path for given in inputs}
 
     def is_loose(name: str, info: storage.Info) -> bool:
@@ -125,16 +129,13 @@ def _find(
         kept = images & ~files.which_clutter(entries["name"])
         kept &= [not (info.problem or info.path in named) for _, info in chunk]
         kept[~kept] = [is_loose(*chunk[row]) for row in np.flatnonzero(~kept).tolist()]
-        image_bytes += int(entries["size"].to_numpy()[kept & images].sum())
+        any_image |= bool((kept & images).any())
         yield Piece(origin, _save(entries.filter(kept), work))
-    beside = [file for file in packed if file.path not in named]
-    if beside and not _holds_the_data(sum(file.size for file in beside), image_bytes):
-        notes.skipped["archives beside the images"] += len(beside)
-        packed = [file for file in packed if file.path in named]
     yield Piece(origin, _save(files.ENTRIES.empty_table(), work), notes)
     for file in packed:
         whole = alone and file.path in named
-        yield Piece(dataclasses.replace(origin, archive=_stem(file.name)) if whole else origin, file)
+        own = dataclasses.replace(origin, archive=_stem(file.name)) if whole else origin
+        yield Piece(own, file, beside_images=any_image and file.path not in named)
 
 
 def _chunks(
@@ -160,29 +161,53 @@ def _is_unnamed_archive(file: File) -> bool:
     return archives.is_archive(file) or files.is_compressed(file.read(0, 8))
 
 
-def _holds_the_data(archive_bytes: int, image_bytes: int) -> bool:
-    """An archive no larger than the loose images beside it is most likely their backup or download."""
-    return archive_bytes > 0 if not image_bytes else archive_bytes > 2 * image_bytes + (1 << 20)
-
-
 def _stem(name: str) -> str:
     return archives.SUFFIX.sub("", name)
 
 
 def scan(piece: Piece, work: str) -> Scan:
-    notes, containers = Notes(), list[str]()
+    notes, containers, content = Notes(), list[str](), piece.content
     notes.add(piece.notes)
-    if isinstance(piece.content, str):
-        found = [columns.unpack(storage.load(piece.content))]
+    if isinstance(content, str):
+        listed = [columns.unpack(storage.load(content))]
     else:
-        found = list(_opened(piece.content, piece.origin.archive is None, work, notes, containers, 1))
-    entries = pa.concat_tables([_images(each, notes) for each in found])
-    folders = {
-        row["values"]: row["counts"] for row in pc.value_counts(folders_of(entries["name"])).to_pylist()
-    }
-    labels = frozenset(pc.unique(entries["label"]).drop_null().to_pylist())
-    size = int(entries["size"].to_numpy().sum())
-    return Scan(piece.origin, _save(entries, work), folders, tuple(containers), size, labels, notes)
+        listed = list(_opened(content, piece.origin.archive is None, work, notes, containers, 1))
+    entries = pa.concat_tables([_images(each, notes) for each in listed])
+    folders = pc.value_counts(folders_of(entries["name"])).to_pylist()
+    return Scan(
+        piece.origin,
+        _save(entries, work),
+        {row["values"]: row["counts"] for row in folders},
+        tuple(containers),
+        int(entries["size"].to_numpy().sum()),
+        frozenset(pc.unique(entries["label"]).drop_null().to_pylist()),
+        notes,
+        None if isinstance(content, str) else content.name,
+        piece.beside_images,
+    )
+
+
+def without_downloads(scans: list[Scan], notes: Notes) -> list[Scan]:
+    """Less the archives whose images lie unpacked beside them."""
+    if not any(scan.beside_images for scan in scans):
+        return scans
+    loose = LooseImages(
+        pa.concat_tables([scan.entries().select(files.ENTRIES.names) for scan in scans if not scan.archive])
+    )
+    return [
+        scan
+        for scan in scans
+        if not (scan.beside_images and _is_download(str(scan.archive), scan.entries(), loose, notes))
+    ]
+
+
+def _is_download(archive: str, members: pa.Table, loose: LooseImages, notes: Notes) -> bool:
+    if unpacked := loose.are_unpacked_from(archive, members):
+        notes.skipped["archives beside the images"] += 1
+        notes.guesses.append(f"{archive} is passed over, as its images lie unpacked beside it")
+    elif len(members):
+        notes.guesses.append(f"{archive} is read as a folder beside the loose images")
+    return unpacked
 
 
 def folders_of(names: columns.Column) -> columns.Column:
@@ -205,29 +230,31 @@ def _opened(
         notes.skipped["hidden or system files"] += int(clutter.sum())
         entries = entries.filter(~clutter)
     if as_folder and len(entries):
-        folder = _stem(file.name)
-        containers.append(folder + "/")
-        own = posixpath.basename(folder) + "/"
-        # n01.tar may hold n01/ itself.
-        before = (
-            folder.removesuffix(own[:-1])
-            if pc.all(pc.starts_with(entries["name"], own)).as_py()
-            else folder + "/"
-        )
-        text = pa.large_string()
-        names = pc.binary_join_element_wise(pa.scalar(before, text), entries["name"], pa.scalar("", text))
-        entries = entries.set_column(0, "name", names)
+        containers.append(_stem(file.name) + "/")
+        entries = _in_folder(entries, _stem(file.name))
     inner = _matches(entries["name"], "(?i)" + archives.SUFFIX.pattern)
-    sizes = entries["size"].to_numpy()
-    if inner.any() and _holds_the_data(
-        sizes[inner].sum(), sizes[_matches(entries["name"], _IMAGE.pattern)].sum()
-    ):
-        for row in np.flatnonzero(inner):
-            yield from _opened(
-                archives.as_file(entries.slice(row, 1), work), True, work, notes, containers, depth + 1
-            )
-        entries = entries.filter(~inner)
-    yield entries
+    loose = LooseImages(_named_as_images(entries)) if inner.any() and len(_named_as_images(entries)) else None
+    for row in np.flatnonzero(inner):
+        archive = archives.as_file(entries.slice(row, 1), work)
+        members = list(_opened(archive, True, work, notes, containers, depth + 1))
+        if not (
+            loose and _is_download(archive.name, _named_as_images(pa.concat_tables(members)), loose, notes)
+        ):
+            yield from members
+    yield entries.filter(~inner) if inner.any() else entries
+
+
+def _in_folder(entries: pa.Table, folder: str) -> pa.Table:
+    own, text = posixpath.basename(folder) + "/", pa.large_string()
+    holds_itself = pc.all(pc.starts_with(entries["name"], own)).as_py()  # as n01.tar may hold n01/
+    before = pa.scalar(folder.removesuffix(own[:-1]) if holds_itself else folder + "/", text)
+    return entries.set_column(
+        0, "name", pc.binary_join_element_wise(before, entries["name"], pa.scalar("", text))
+    )
+
+
+def _named_as_images(entries: pa.Table) -> pa.Table:
+    return entries.filter(_matches(entries["name"], _IMAGE.pattern))
 
 
 def _images(entries: pa.Table, notes: Notes) -> pa.Table:

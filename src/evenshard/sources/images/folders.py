@@ -3,7 +3,9 @@
 import dataclasses
 import re
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
+from evenshard.common.formatting import some
 from evenshard.common.split_names import TRAIN, any_split_name, split_mentioned, split_of_folder
 from evenshard.errors import DataError
 from evenshard.sources.images.finding import Origin
@@ -14,7 +16,11 @@ _NO_CLASS = re.compile(r"(?i)(jpeg)?images?|imgs?|data|unknown|unlabell?ed")
 _SHARD = re.compile(
     r"(?i)(?!class|label)(.*(shard|part|data|images?|batch|chunk)[a-z]*[-_.]?\d+|.*[-_.]\d{3,}|\d{4,})"
 )
-Level = tuple[str, bool]  # a folder's name, and whether it stands for an archive or an input
+
+
+class Level(NamedTuple):
+    name: str  # of a folder
+    is_container: bool  # whether it stands for an archive or an input
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Tree:
     wrapper: str  # left out of names
     splits: dict[str, str | None]  # by folder
     classes: dict[str, str | None]
+    guesses: list[str]
 
 
 def understand(
@@ -34,35 +41,50 @@ def understand(
     """
     paths = {folder: folder.split("/")[:-1] for folder in folders}
     wrapper = _wrapper(list(paths.values()), origin, by_folder)
-    levels: dict[str, list[Level]] = {}
-    for folder, path in paths.items():
-        every = [
-            (path[i], "/".join(path[: i + 1]) + "/" in containers) for i in range(len(wrapper), len(path))
-        ]
-        # A container is a class only if nothing below it can be.
-        levels[folder] = [level for level in every[:-1] if not level[1] or split_mentioned(level[0])] + every[
-            -1:
-        ]
-    of_top = _splits(levels.values(), origin.split)
-    found = {folder: of_top.get(rest[0][0]) if rest else None for folder, rest in levels.items()}
+    levels = {folder: _levels(path, len(wrapper), containers) for folder, path in paths.items()}
+    split_of_top = _splits(levels.values(), origin.split)
+    own_split = {folder: split_of_top.get(rest[0].name) if rest else None for folder, rest in levels.items()}
     # One split folder alone divides nothing.
-    alone = len(set(found.values())) == 1 and (divided or TRAIN in found.values())
-    splits = {folder: origin.split or (None if alone else split) for folder, split in found.items()}
+    distinct = set(own_split.values())
+    alone = len(distinct) == 1 and (divided or TRAIN in distinct)
+    splits = {folder: origin.split or (None if alone else split) for folder, split in own_split.items()}
 
     classes: dict[str, str | None] = {}
-    for split in set(found.values()):
-        own = {folder: rest[bool(split) :] for folder, rest in levels.items() if found[folder] == split}
-        repeats = {top for top in of_top if of_top[top] == split}
-        # train/images/cat, train/train/cat, test/unknown
-        while (top := _only([name for name, _ in rest[:1]] for rest in own.values())) and (
-            _NO_CLASS.fullmatch(top) or top in repeats or (split and split_of_folder(top) == split)
-        ):
-            own = {folder: rest[1:] for folder, rest in own.items()}
-        for folder, rest in own.items():
-            classes[folder] = (
-                rest[0][0] if rest and not (rest[0][1] and _SHARD.fullmatch(rest[0][0])) else None
-            )
-    return Tree(origin.split, "".join(name + "/" for name in wrapper), splits, classes)
+    for split in distinct:
+        below = {folder: rest[bool(split) :] for folder, rest in levels.items() if own_split[folder] == split}
+        classes |= _classes(below, split, {top for top in split_of_top if split_of_top[top] == split})
+
+    guesses = []
+    if split_of_top and not (alone or origin.split):
+        guesses.append(f"splits from the names of {some(sorted(split_of_top), 5)}")
+    if by_folder:
+        names = sorted(name for name in set(classes.values()) if name and split_of_folder(name))
+        guesses += [f'the folder "{name}" is a class, not a split' for name in names]
+    return Tree(origin.split, "".join(name + "/" for name in wrapper), splits, classes, guesses)
+
+
+def _levels(path: list[str], wrapped: int, containers: Collection[str]) -> list[Level]:
+    """The folders below the wrapper. A container is left out, unless it is the last or names a split."""
+    every = [Level(path[i], "/".join(path[: i + 1]) + "/" in containers) for i in range(wrapped, len(path))]
+    return [level for level in every[:-1] if not level.is_container or split_mentioned(level.name)] + every[
+        -1:
+    ]
+
+
+def _classes(below: dict[str, list[Level]], split: str | None, tops: set[str]) -> dict[str, str | None]:
+    """For the folders of one split, from their levels below the split's own `tops`."""
+    # train/images/cat, train/train/cat, test/unknown
+    while (top := _only([level.name for level in rest[:1]] for rest in below.values())) and (
+        _NO_CLASS.fullmatch(top) or top in tops or (split and split_of_folder(top) == split)
+    ):
+        below = {folder: rest[1:] for folder, rest in below.items()}
+    return {
+        folder: rest[0].name if rest and not _is_shard(rest[0]) else None for folder, rest in below.items()
+    }
+
+
+def _is_shard(level: Level) -> bool:
+    return level.is_container and bool(_SHARD.fullmatch(level.name))
 
 
 def _only(firsts: Iterable[list[str]]) -> str | None:
@@ -72,14 +94,14 @@ def _only(firsts: Iterable[list[str]]) -> str | None:
 
 
 def _wrapper(paths: list[list[str]], origin: Origin, by_folder: bool) -> list[str]:
-    found: list[str] = []
+    wrapper: list[str] = []
     while True:
-        depth = len(found)
+        depth = len(wrapper)
         # A cover picture beside the one folder does not make that a class.
         below = [path[depth:] for path in paths if len(path) > depth]
         top = _only(path[:1] for path in below)
         if top is None:
-            return found
+            return wrapper
         is_split = split_of_folder(top) and not origin.split
         # An archive made of a folder gives the names that the folder itself gives.
         made_of = (
@@ -89,27 +111,27 @@ def _wrapper(paths: list[list[str]], origin: Origin, by_folder: bool) -> list[st
             and (top == origin.archive or not (by_folder or is_split))
         )
         if not made_of and (is_split or [top] in below):
-            return found
-        found.append(top)
+            return wrapper
+        wrapper.append(top)
 
 
 def _splits(levels: Collection[list[Level]], given: str | None) -> dict[str, str]:
     """The split of each top folder that is one. Among `bus` and `car`, `train` is a class."""
-    tops = {rest[0][0] for rest in levels if rest}
-    flat = {rest[0][0] for rest in levels if len(rest) == 1}
+    tops = {rest[0].name for rest in levels if rest}
+    flat = {rest[0].name for rest in levels if len(rest) == 1}
     usual = {top: split for top in tops if (split := split_of_folder(top))}
     mentioned = {top: split_mentioned(top) for top in tops}
     if all(mentioned.values()) and len(set(mentioned.values())) > 1:  # cars_train and cars_test
-        found = {
+        splits = {
             top: usual.get(top) or (any_split_name(top) if split in usual.values() else str(split))
             for top, split in mentioned.items()
         }
     elif not usual or (flat & set(usual) and len(usual) <= len(tops) / 2):
-        found = {}
+        splits = {}
     elif TRAIN in usual.values():  # and beside it, say, extra or unlabelled
-        found = {top: any_split_name(top) for top in tops}
+        splits = {top: any_split_name(top) for top in tops}
     else:  # class folders, and test beside them
-        found = usual
-    if given and len(set(found.values())) > 1:
-        raise DataError(f"--input {given}=… holds the splits {', '.join(sorted(found))}: leave the name out")
-    return found
+        splits = usual
+    if given and len(set(splits.values())) > 1:
+        raise DataError(f"--input {given}=… holds the splits {', '.join(sorted(splits))}: leave the name out")
+    return splits

@@ -11,7 +11,7 @@ from evenshard.sources.annotations.base import Matching
 from evenshard.sources.images import channels
 from evenshard.sources.images.finding import Scan, folders_of
 from evenshard.sources.images.folders import Tree, understand
-from evenshard.sources.images.samples import Samples, one_class_each
+from evenshard.sources.images.samples import CLASSES, Samples, one_class_each
 from evenshard.storage.files import ENTRIES
 
 
@@ -21,6 +21,16 @@ class Namer:
         options = self.options
         self.has_class_files = any(scan.labels for scan in scans)
         self.by_folder = not (options.labels or options.label_from or options.boxes or self.has_class_files)
+        self.by_class_file = self.has_class_files and not (
+            options.labels or options.label_from or options.boxes
+        )
+        if options.label_from:
+            matching.seeks_label = False
+            matching.unlabelled_because = f"its name does not fit '{options.label_from}'"
+        elif self.by_class_file and not (options.no_label or options.label):
+            matching.seeks_label, matching.unlabelled_because = False, "no .cls file gives it one"
+            matching.settle(integer_labels=True)
+            matching.guess("classes from the .cls files")
 
     def by_scan(self) -> Iterator[Samples]:
         """A few at a time, for an input that is too large to hold."""
@@ -60,7 +70,9 @@ class Namer:
         for prefix in {scan.origin.prefix for scan in scans}:
             containers.update(prefix[: end + 1] for end, letter in enumerate(prefix) if letter == "/")
         divided = bool(self.matching.build.split)
-        return understand(set(folders), containers, scans[0].origin, self.by_folder, divided)
+        tree = understand(set(folders), containers, scans[0].origin, self.by_folder, divided)
+        self.matching.notes.guesses += tree.guesses
+        return tree
 
     def _named(self, samples: Samples, tree: Tree, folders: pa.DictionaryArray) -> Samples:
         def by_folder(meanings: dict[str, str | None]) -> pa.Array:
@@ -74,7 +86,9 @@ class Namer:
             )
         if options.label_from:
             classes = one_class_each(NamePattern(options.label_from, "label").values(samples.path))
-        elif self.has_class_files and not (options.labels or options.boxes):
+        elif options.no_label:
+            classes = pa.nulls(len(samples), CLASSES)
+        elif self.by_class_file:
             classes = samples.classes
         else:
             classes = one_class_each(by_folder(tree.classes))

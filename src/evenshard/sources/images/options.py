@@ -10,6 +10,7 @@ from evenshard.errors import UsageError
 from evenshard.sources.options import SourceOptions
 
 MAX_PIXELS = 250_000_000
+NO_SEPARATOR = "none"
 _side = whole(1, 65_500)  # the most that a JPEG can hold
 
 
@@ -27,6 +28,19 @@ def _channels(value: Any) -> tuple[str, ...]:
     if not patterns or len(set(patterns)) < len(patterns):
         raise ValueError("give each pattern once, as in '{id}.jpg' '{id}_nir.png'")
     return patterns
+
+
+def _label(value: Any) -> str | tuple[str, ...]:
+    names = tuple(dict.fromkeys(texts(value)))
+    if not names:
+        raise ValueError("name a column")
+    return names if len(names) > 1 else names[0]
+
+
+def _separator(value: Any) -> str:
+    if not str(value):
+        raise ValueError(f"it is empty: give {NO_SEPARATOR} to keep each label whole")
+    return str(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +69,29 @@ class Images(SourceOptions):
     )
     labels: Any = option(
         None,
-        "a CSV of file name and class or classes; further columns are kept as features",
+        "a CSV, JSON Lines or Parquet file of image names and classes; further columns are kept as features",
         inputs,
         "FILE",
         many=True,
         private=True,
     )
-    label: str | None = option(None, "the column of --labels that holds the class", str, "COLUMN")
+    label: Any = option(
+        None,
+        "the column that holds the class; or several columns of 0 and 1, which are a class each",
+        _label,
+        "COLUMN",
+        many=True,
+    )
+    no_label: bool = option(False, "give the images no class, and keep every column as a feature")
+    label_separator: str | None = option(
+        None,
+        f"what divides the classes within one label, as in ' ' or '|'; or {NO_SEPARATOR}",
+        _separator,
+        "TEXT",
+    )
+    regression: bool | None = option(
+        None, "whether the label is a number to predict and not a class; without it, one with fractions is"
+    )
     label_from: str | None = option(
         None,
         "take the class from the name, as in '{label}_*.jpg', and not from the folder",
@@ -83,6 +113,7 @@ class Images(SourceOptions):
         many=True,
         private=True,
     )
+    clip_boxes: bool = option(False, "repair boxes even where so many need it that their file seems misread")
     quick: bool = option(
         False, "decode nothing that passes through: no pixel statistics, and no check of the pixel data"
     )
@@ -101,6 +132,18 @@ class Images(SourceOptions):
         choice("uint8", "uint16", "int16", "int32", "float16", "float32", "float64"),
         "TYPE",
     )
+    bit_depth: int | None = option(
+        None,
+        "for a set that mixes 8 and 16 bits: 8 scales the deeper files down, and 16 keeps every value",
+        lambda value: int(choice("8", "16")(value)),
+        "8|16",
+    )
+    pages: str | None = option(
+        None,
+        "for a TIFF of several pages: keep the first, or all as channels",
+        choice("first", "channels"),
+        "first|channels",
+    )
     nodata: float | None = option(
         None,
         "a value to leave out of the pixel statistics; the colours of an RGB photo beside other "
@@ -114,7 +157,15 @@ class Images(SourceOptions):
         super().__post_init__()
         if self.dtype and self.encoding != "raw":
             raise UsageError("--dtype needs --encoding raw")
-        if self.label and not self.labels:
-            raise UsageError("--label names a column of --labels, which was not given")
-        if sum(map(bool, (self.labels, self.label_from, self.boxes))) > 1:
+        if sum(map(bool, (self.labels or self.label, self.label_from, self.boxes))) > 1:
             raise UsageError("--labels, --label-from and --boxes each give the classes: use one of them")
+        if self.no_label and (self.label or self.label_from or self.regression):
+            raise UsageError(
+                "--no-label leaves no label for --label, --label-from or --regression to describe"
+            )
+        if self.regression and len(self.label_columns) > 1:
+            raise UsageError("--regression predicts one column: give --label one")
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return texts(self.label or ())

@@ -63,6 +63,10 @@ class Samples:
             notes.rejects.extend(map(Reject, names, reasons, splits))
         return self.filter(~which)
 
+    def as_images(self) -> pa.Table:
+        """What annotation files are paired by."""
+        return pa.table({"name": self.name, "full": self.path, "split": self.split})
+
     def _each(self, change: Callable[[Any], Any]) -> "Samples":
         return Samples(
             files=tuple(map(change, self.files)),

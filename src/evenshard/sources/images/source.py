@@ -45,6 +45,7 @@ class ObservedImages:
 class ImageSource:
     options: Images
     build: Build
+    work: str | None = None  # where large converted images wait; without it, in memory
     kind = "images"
     Observed = ObservedImages
     keeps_duplicates_together = True
@@ -70,7 +71,7 @@ class ImageSource:
             schema = schema or self.merge_schemas([observed])
         except DataError:  # these few cannot be stored as asked, but the set as a whole may be
             return Batch(nothing, None, RecordSchema(), observed, checker.notes)
-        refs, row_data = checker.check(schema)
+        refs, row_data = checker.check(schema, self.work)
         return Batch(refs, row_data, schema, observed, checker.notes)
 
     def merge_schemas(self, observed: list[ObservedImages]) -> RecordSchema:
@@ -81,7 +82,9 @@ class ImageSource:
             counts.update(batch.annotations)
             for total, own in zip(kinds, batch.kinds, strict=True):
                 total.update(dict(own))
-        pixels = bands.pixels_of(tuple(map(bands.majority, kinds)), self.options)
+        pixels = bands.pixels_of(
+            tuple(bands.majority(each, self.options.bit_depth) for each in kinds), self.options
+        )
         features = [*_PLAIN, *settings.features, Feature(ENCODED, "bytes", "bytes")]
         if len(pixels.parts) > 1:
             features.append(Feature(ADDITIONAL, "bytes", "bytes", (len(pixels.parts) - 1,)))
@@ -133,4 +136,4 @@ def open_source(options: Images, build: Build, work: str) -> ImageSource:
         raise UsageError(
             f"--group-by {build.group_by}: give a pattern like '{{group}}_*.png' or a --labels column"
         )
-    return ImageSource(options, build)
+    return ImageSource(options, build, work)
