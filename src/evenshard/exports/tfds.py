@@ -6,6 +6,7 @@ from evenshard.format.manifest import Manifest, to_json
 from evenshard.format.record_schema import LABEL_KEY, Bands, Feature
 
 Spec = dict[str, Any]  # a tensorflow_datasets.Feature message, as JSON
+_NOT_DECODED = ("complex64", "complex128", "uint32")  # TFDS fails on their raw bytes, so it gives the bytes
 _CLASSES = {
     "featuresDict": "features_dict.FeaturesDict",
     "tensor": "tensor_feature.Tensor",
@@ -57,7 +58,7 @@ def _shape(*sides: int | None) -> Spec:
 def _tensor(feature: Feature, missing: bool) -> Spec:
     """What some records lack is a list of one value or none: TFDS has no mask."""
     raw, varies = feature.storage == "raw", None in feature.shape
-    if raw and (feature.dtype.startswith("complex") or (missing and varies)):
+    if raw and (feature.dtype in _NOT_DECODED or (missing and varies)):
         return _tensor(Feature(feature.name, "bytes", "bytes"), missing)
     dtype = "string" if feature.storage == "bytes" else feature.dtype
     spec = _spec("tensor", shape=_shape(*feature.shape), dtype=dtype, encoding="bytes" if raw else "none")
@@ -73,6 +74,8 @@ def _images(manifest: Manifest) -> dict[str, Spec]:
 
     def decoded(bands: Bands) -> Spec | None:
         shape = _shape(*size, bands.channels)
+        if bands.dtype in _NOT_DECODED:
+            return None
         if bands.raw:
             return None if None in size else _spec("tensor", shape=shape, dtype=bands.dtype, encoding="bytes")
         return _spec("image", shape=shape, dtype=bands.dtype) if bands.channels in (1, 3, 4) else None

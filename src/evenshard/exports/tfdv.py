@@ -1,7 +1,10 @@
-"""statistics.pb: the DatasetFeatureStatisticsList that TensorFlow Data Validation loads."""
+"""Statistics as TensorFlow Data Validation's DatasetFeatureStatisticsList: of each split, and of all."""
 
 from typing import Any
 
+import numpy as np
+
+from evenshard.format import tfrecord
 from evenshard.format.manifest import Manifest
 
 FILE = "statistics.pb"
@@ -21,7 +24,16 @@ def files(manifest: Manifest, statistics: dict[str, Any], folder: str) -> dict[s
         dataset = found.datasets.add(name=split, num_examples=records)
         for name, column in columns.items():
             _fill(dataset.features.add(path={"step": [name]}), column, records)
-    return {FILE: found.SerializeToString(deterministic=True)}
+    # `load_statistics` takes a TFRecord of one record, and `infer_schema` takes one split.
+    splits = {f"tfdv/{each.name}.pb": _as_tfrecord(type(found)(datasets=[each])) for each in found.datasets}
+    return splits | {FILE: found.SerializeToString(deterministic=True)}
+
+
+def _as_tfrecord(message: Any) -> bytes:
+    payload = message.SerializeToString(deterministic=True)
+    data = np.frombuffer(bytearray(tfrecord.head(len(payload)) + payload + bytes(4)), np.uint8)
+    tfrecord.seal(data, np.array([0, len(data)]))
+    return data.tobytes()
 
 
 def _class_column(classes: dict[str, int], records: int, labelled: int) -> dict[str, Any]:
