@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from evenshard import storage
 from evenshard.common import option_spec
-from evenshard.common.formatting import counted, in_bytes
+from evenshard.common.formatting import counted, in_bytes, some
 from evenshard.errors import DataError, UsageError
 from evenshard.format import example_parse, record_files, record_scan
 from evenshard.format.example_parse_proto import NotExamples
@@ -25,9 +25,10 @@ from evenshard.format.manifest import MANIFEST, to_json
 from evenshard.format.record_schema import Feature, Pixels
 from evenshard.pipeline import overview
 from evenshard.pipeline.progress import printable
+from evenshard.readers import keys as keymaps
 from evenshard.storage import files
 
-_SHOWN_VALUES, _SHOWN_LETTERS, _INFERRED_FROM = 8, 200, 200
+_SHOWN_VALUES, _SHOWN_LETTERS, _SHOWN_KEYS, _INFERRED_FROM = 8, 200, 40, 200
 
 
 def verify(arguments: argparse.Namespace) -> None:
@@ -81,15 +82,27 @@ def inspect(arguments: argparse.Namespace) -> None:
         for row in rows
     ]
     if arguments.json:
-        sys.stdout.write(to_json(seen.facts | {"sample": records}).decode())
+        _print_json(to_json(seen.facts | {"sample": records}).decode())
     else:
-        print(printable(seen.text))
+        _print(seen.text)
         for number, record in enumerate(records):
             lines = [f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in record.items()]
-            print(printable("\n".join([f"record {number}", *lines])))
+            _print("\n".join([f"record {number}", *lines]))
     if arguments.save:
         saved = _save(rows, seen.image, arguments.save)
         print(printable(f"{counted(saved, 'image')} saved in {arguments.save}"), file=sys.stderr)
+
+
+def _print(text: str) -> None:
+    """What the terminal's encoding lacks is shown as escapes."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _print_json(text: str) -> None:
+    if (sys.stdout.encoding or "utf-8").lower() != "utf-8":
+        text = re.sub(r"[^\x00-\x7f]+", lambda match: json.dumps(match[0])[1:-1], text)
+    sys.stdout.write(text)
 
 
 def _path(text: str) -> str:
@@ -111,7 +124,9 @@ def _dataset(folder: str, split: str | None, count: int) -> _Seen:
         for file, _ in record_files.find(option_spec.Input(path))
         for record in _payloads(file)
     )
-    facts = dataclasses.asdict(manifest) | {"statistics": statistics}
+    keys = keymaps.of_manifest(manifest, split).keys
+    text += f"\n  the readers' keys: {some(keys, _SHOWN_KEYS)}"
+    facts = dataclasses.asdict(manifest) | {"statistics": statistics, "keys": keys}
     return _Seen(text, facts, manifest.features, list(itertools.islice(found, count)), manifest.image)
 
 
@@ -188,6 +203,7 @@ def _save(rows: list[dict[str, Any]], image: Pixels | None, folder: str) -> int:
             pictures = [(formats.read_header(data, 2**40).format, data) for data in found]
         # A record's name is the data's, and must not choose where a file goes.
         name = re.sub(r"[^\w-]+", "_", os.path.splitext(str(row.get("image/filename") or ""))[0])[-60:]
+        name = name.encode(sys.getfilesystemencoding(), "ignore").decode(sys.getfilesystemencoding())
         for part, (suffix, data) in enumerate(pictures):
             stem = "-".join(filter(None, [f"{number:04d}", name, f"extra{part}" if part else ""]))
             storage.write(storage.join(_path(folder), f"{stem}.{suffix}"), data)

@@ -13,7 +13,7 @@ SHARD, INDEX = "train-00001-of-00002.tfrecord", "index/train-00001-of-00002.idx"
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     root = tmp_path_factory.mktemp("sound")
-    tree(root / "in", {f"\x1b[31m{n % 2}/{n}.jpg": jpeg(n) for n in range(12)})
+    tree(root / "in", {f"\x1b[31m{n % 2}/é{n}.jpg": jpeg(n) for n in range(12)})
     evenshard.build(evenshard.Images(root / "in"), root / "ds", shards=2, quiet=True)
     return root / "ds"
 
@@ -84,3 +84,16 @@ def test_inspect_shows_records_and_names_stay_text(sound):
 def test_inspect_saves_images_to_look_at(sound, tmp_path, what):
     assert command("inspect", sound / what, "--save", tmp_path).returncode == 0
     assert [Image.open(path).size for path in tmp_path.iterdir()] == [(32, 24)] * 3
+
+
+def test_inspect_shows_the_keys_that_the_readers_give(sound):
+    keys = list(evenshard.open(sound)[0])
+    assert json.loads(command("inspect", sound, "--json").stdout)["keys"] == keys
+
+
+def test_inspect_works_in_an_ascii_locale(sound, tmp_path, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    text = command("inspect", sound, "--save", tmp_path).stdout
+    assert "/\\xe9" in text and "the readers' keys: " in text and len(list(tmp_path.iterdir())) == 3
+    assert "/é" in json.loads(command("inspect", sound, "--json").stdout)["sample"][0]["image/filename"]
