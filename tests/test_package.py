@@ -1,17 +1,21 @@
 """The layers, the installed package, and the manual."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
 
+from evenshard import UsageError
+from evenshard.common import extras
 from evenshard.pipeline import cli, flags
+from evenshard.pipeline.beam_flags import pipeline_options
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ["pipeline", "transforms", "src"]
@@ -48,7 +52,7 @@ def test_installed_elsewhere_it_runs_the_main_job(tmp_path, way):
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
     (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(
-        sysconfig.get_path("purelib")
+        str(Path(pytest.__file__).parents[1])
     )
     install = [
         python,
@@ -73,6 +77,38 @@ def test_installed_elsewhere_it_runs_the_main_job(tmp_path, way):
         [python, "-c", "import evenshard; print(evenshard.__file__)"], cwd=tmp_path, text=True
     )
     assert where.startswith(str(tmp_path / "env"))
+    advice = "from evenshard.common.extras import install_command; print(install_command('s3'))"
+    assert str(copy) in subprocess.check_output([python, "-c", advice], cwd=tmp_path, text=True)
+
+
+def test_a_plain_install_builds_and_names_the_extra_that_a_feature_needs(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["optional-dependencies"]["all"] == [f"evenshard[{','.join(extras.MODULES)}]"]
+    assert not re.search(
+        r"'(tensorflow[<>=]|tensorflow-transform|torch|boto|google-cloud)", str(project["dependencies"])
+    )
+    # Python takes a module that is None for one that is not installed. Workers run this file too.
+    absent = [module for modules in extras.MODULES.values() for module in modules]
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    (tmp_path / "a.csv").write_text("x,y\n1,a\n2,b\n")
+
+    def run(*arguments):
+        variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+        return subprocess.run(
+            [sys.executable, *arguments], cwd=tmp_path, env=variables, capture_output=True, text=True
+        ).stderr
+
+    build = shlex.split("-m evenshard table --input a.csv --label y --output")
+    assert "train: 2 records" in run(*build, "ds")
+    assert all((tmp_path / "ds" / name).exists() for name in ("statistics.pb", "features.json"))
+    for extra, arguments in [
+        ("tensorflow", [*build, "other", "--normalize"]),
+        ("s3", [*build, "s3://data/ds"]),
+        ("gcp", [*build, "gs://data/ds"]),
+        ("tensorflow", ["-c", "import evenshard; evenshard.open('ds').tf(1)"]),
+        ("torch", ["-c", "import evenshard; evenshard.open('ds').torch(1)"]),
+    ]:
+        assert re.search(rf'needs the extra "{extra}".*pip install .*\[{extra}\]', run(*arguments))
 
 
 def test_the_options_page_is_made_from_the_declarations():
@@ -82,18 +118,31 @@ def test_the_options_page_is_made_from_the_declarations():
     )
 
 
+def parse(line):
+    """As the command would, up to the start of its work."""
+    arguments, rest = cli.make_parser().parse_known_args(shlex.split(line, comments=True))
+    if source := next((each for each in flags.SOURCES if each.kind == arguments.command), None):
+        source(**flags.given(arguments, source))
+        pipeline_options(rest)
+    elif rest:
+        raise UsageError(f"{arguments.command} does not take {rest[0]}")
+
+
+@pytest.mark.parametrize("line", ["images --input a --output b --bogus", "verify ds --bogus"])
+def test_the_check_of_commands_refuses_an_unknown_flag(line):
+    with pytest.raises(UsageError, match="--bogus"):
+        parse(line)
+
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_commands_parse_and_its_links_lead_somewhere(page):
     text = page.read_text()
-    for line in re.findall(r"^evenshard (.*)", text.replace("\\\n", " "), re.MULTILINE):
-        arguments, rest = cli.make_parser().parse_known_args(shlex.split(line, comments=True))
-        if source := next((each for each in flags.SOURCES if each.kind == arguments.command), None):
-            source(**flags.given(arguments, source))
-        assert not [
-            flag for flag in rest if re.fullmatch(r"--\w+-[\w-]+", flag.split("=")[0])
-        ]  # Beam's use _
+    # Code blocks, fenced or indented. A sentence may start with the word too.
+    code = "\n".join(re.findall(r"(?ms)^```.*?^```|^    [^\n]*", text))
+    for line in re.findall(r"^(?:    )?evenshard ([a-z-].*)", code.replace("\\\n", " "), re.MULTILINE):
+        parse(line)
     for link in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", text):
         assert (page.parent / link).exists()
