@@ -1,8 +1,10 @@
 """Other tools' TFRecords, as a Source."""
 
+import contextlib
 import dataclasses
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,37 +17,58 @@ from evenshard.common import columns
 from evenshard.common.formatting import some
 from evenshard.common.hashing import hash_values
 from evenshard.common.notes import Notes
-from evenshard.common.split_names import splits_of_files
+from evenshard.common.split_names import TRAIN, splits_of_files
 from evenshard.errors import DataError
 from evenshard.format import example_parse, record_files, record_scan, tfrecord
 from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature, RecordSchema
 from evenshard.format.rope import FETCHED_SINGLY, FileRange, Rope
 from evenshard.sources.model import Batch, Listing, Task
 from evenshard.sources.options import Build
+from evenshard.sources.tfrecords import datasets
 from evenshard.sources.tfrecords.options import Records
 from evenshard.stats.column_stats import describe_columns, measure_columns
 from evenshard.storage import files
 
-_LABELS = (LABEL_KEY, "image/class/label", "label")
+_LABELS = ("image/class/label", "label")  # what other tools call it
 _IMAGES = ("image/encoded", "image", "image_raw")
 _PAYLOAD, _PRESENT = "\0payload", "\0present/"  # columns of row data that no key could be mistaken for
 _MOST_BYTES, _MOST_ROWS, _SAMPLE = 16 << 20, 65_536, 64
+_LARGE_PAYLOAD = 1024  # bytes; smaller unparsed records may be equal by chance
 Features = tuple[Feature, ...] | None  # None: not Examples, or not of one schema
 
 
 @dataclasses.dataclass(frozen=True)
-class _Scan:
+class _Piece:
+    """One file."""
+
     file: files.File
     split: str | None
-    runs: list[
-        tuple[int, bytes, int]
-    ]  # each one's first record, the packed sizes of its records, and its offset
-    features: Features
+    labels: datasets.Labels | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """Records that follow each other in a file."""
+
+    first: int
+    offset: int
+    sizes: bytes  # a packed table of their framed sizes
+
+    def offsets(self) -> np.ndarray:
+        return columns.offsets_of(columns.unpack(self.sizes)["size"].to_numpy())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scan:
+    piece: _Piece
+    runs: list[_Run]
+    features: Features  # of its first records
 
 
 @dataclasses.dataclass(frozen=True)
 class ObservedFeatures:
     features: Features
+    label: str | None = None  # where manifests name it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,152 +77,147 @@ class RecordSource:
     build: Build
     kind = "records"
     Observed = ObservedFeatures
-    keeps_duplicates_together = False  # rows may be equal by chance; copies of an image are made a group
 
-    def find(self, work: str) -> Iterator[tuple[files.File, str | None] | Notes]:
-        found: dict[str, tuple[files.File, str | None]] = {}
+    def find(self, work: str) -> Iterator[_Piece | Notes]:
         notes = Notes()
+        by_path: dict[str, tuple[files.File, str | None]] = {}
         for given in self.options.input:
             for file, is_data in record_files.find(given):
                 if is_data:
-                    found[file.path] = file, given.split
+                    by_path[file.path] = file, given.split
                 else:
                     notes.skipped["files beside the records"] += 1
-        names = [file.name for file, _ in found.values()]
+        names = [file.name for file, _ in by_path.values()]
         if len(set(names)) < len(names):
-            above = len(os.path.commonprefix(list(found)).rpartition("/")[0]) + 1
-            names = [files.text_name(path[above:]) for path in found]
-        splits = splits_of_files(names, [split for _, split in found.values()], alone=not self.build.split)
-        for (file, _), name, split in zip(found.values(), names, splits, strict=True):
-            yield dataclasses.replace(file, name=name), split
+            above = len(os.path.commonprefix(list(by_path)).rpartition("/")[0]) + 1
+            names = [files.text_name(path[above:]) for path in by_path]
+        origins = datasets.origins(list(by_path))
+        splits = self._splits(names, [split for _, split in by_path.values()], origins, notes)
+        labels = datasets.merge_classes(
+            origins, self.options.label, bool(self.build.classes or self.build.label_map)
+        )
+        for (file, _), name, split, own in zip(by_path.values(), names, splits, labels, strict=True):
+            yield _Piece(dataclasses.replace(file, name=name), split, own)
         yield notes
 
-    def scan(self, piece: tuple[files.File, str | None] | Notes, work: str) -> _Scan | Notes:
+    def _splits(
+        self, names: list[str], given: list[str | None], origins: list[datasets.Origin | None], notes: Notes
+    ) -> list[str | None]:
+        if self.build.resplit:
+            return given
+        if all(origins):
+            known = [origin.split for origin in origins if origin]
+            # One split by itself sets nothing apart, so --split may divide it.
+            if len(set(known)) == 1 and (self.build.split or known[0] == TRAIN):
+                return given
+            return [told or split for told, split in zip(given, known, strict=True)]
+        splits = splits_of_files(names, given, alone=not self.build.split)
+        guessed = defaultdict(list)
+        for name, told, split in zip(names, given, splits, strict=True):
+            if split and not told:
+                guessed[split].append(name)
+        notes.guesses += [f"the split {split}, by its name: {some(own, 3)}" for split, own in guessed.items()]
+        return splits
+
+    def scan(self, piece: _Piece | Notes, work: str) -> _Scan | Notes:
         if isinstance(piece, Notes):
             return piece
-        file = files.inflated(piece[0], work) if record_files.is_compressed(piece[0]) else piece[0]
+        file = files.inflated(piece.file, work) if record_files.is_compressed(piece.file) else piece.file
         offsets = record_scan.scan(file)
-        ranges = columns.batches(np.diff(offsets), _MOST_BYTES, _MOST_ROWS)
+        sizes = np.diff(offsets)
+        ranges = columns.batches(sizes, _MOST_BYTES, _MOST_ROWS)
         runs = [
-            (
-                start,
-                columns.pack(pa.table({"size": np.diff(offsets[start : stop + 1])})).to_pybytes(),
-                int(offsets[start]),
-            )
+            _Run(start, int(offsets[start]), columns.pack(pa.table({"size": sizes[start:stop]})).to_pybytes())
             for start, stop in ranges
         ]
         first = offsets[: min(_SAMPLE, ranges[0][1]) + 1] if ranges else offsets
         data = np.frombuffer(file.read(0, int(first[-1])), np.uint8)
-        return _Scan(
-            file, piece[1], runs, _infer(record_scan.payloads(data, first, record_scan.numbered(file.name)))
-        )
+        sample = record_scan.payloads(data, first, record_scan.numbered(file.name))
+        return _Scan(dataclasses.replace(piece, file=file), runs, _infer(sample))
 
     def arrange(self, scans: list[_Scan | Notes], work: str) -> Iterator[Task | Listing]:
-        found = [scan for scan in scans if isinstance(scan, _Scan)]
-        if not any(scan.runs for scan in found):
+        scanned = [scan for scan in scans if isinstance(scan, _Scan)]
+        if not any(scan.runs for scan in scanned):
             raise DataError(f"no records in {', '.join(given.path for given in self.options.input)}")
-        features = _union(scan.features for scan in found)
-        for scan in found:
-            for first, sizes, offset in scan.runs:
-                cost = int(columns.unpack(sizes)["size"].to_numpy().sum())
-                yield Task((scan.file, scan.split, first, sizes, offset, features), cost)
+        features = _union(scan.features for scan in scanned)
+        for scan in scanned:
+            for run in scan.runs:
+                yield Task((scan.piece, run, features), int(run.offsets()[-1]))
         (notes,) = (scan for scan in scans if isinstance(scan, Notes))
         what = "tf.train.Example" if features else "no tf.train.Example of one schema, so kept unparsed"
-        yield Listing(notes, understood=(f"{len(found):,} files of {what}",))
+        labels = scanned[0].piece.labels
+        numbers = {name: number for number, name in labels.names.items()} if labels else None
+        yield Listing(notes, numbers, understood=(f"{len(scanned):,} files of {what}",))
 
     def inspect(self, task: Task, schema: RecordSchema | None) -> Batch:
-        file, split, first, sizes, start, features = task.spec
-        offsets = columns.offsets_of(columns.unpack(sizes)["size"].to_numpy())
-        data, place = (
-            np.frombuffer(file.read(start, int(offsets[-1])), np.uint8),
-            record_scan.numbered(file.name, first),
+        piece, run, features = task.spec
+        file, labels, offsets, notes = piece.file, piece.labels, run.offsets(), Notes()
+        place = record_scan.numbered(file.name, run.first)
+        payloads = record_scan.payloads(
+            np.frombuffer(file.read(run.offset, int(offsets[-1])), np.uint8), offsets, place
         )
-        payloads = record_scan.payloads(data, offsets, place)
-        if schema:
-            features = schema.features
-        try:
-            parsed = example_parse.parse(payloads, features, place, whole=True) if features else None
-        except DataError:
-            if schema:
-                raise
-            features = _union([features, _infer(payloads)])
-            parsed = example_parse.parse(payloads, features, place) if features else None
-        observed = ObservedFeatures(features)
-        schema = schema or self._record_schema(features)
+        if is_rewritten := bool(labels and labels.changes):
+            payloads = datasets.renumbered(payloads, labels)
+            notes.repairs["from a dataset whose classes were renumbered"] += len(payloads)
+        features, parsed = _parse(payloads, schema, features, place)
+        observed = ObservedFeatures(features, labels and labels.key)
+        schema = schema or self._record_schema(observed)
+        if schema.label and schema.label not in (LABEL_KEY, self.options.label, observed.label):
+            notes.guesses.append(f'labels from the feature "{schema.label}" (--label names another)')
 
-        rows = pa.array(np.arange(first, first + len(payloads))).cast(pa.string())
+        rows = pa.array(np.arange(run.first, run.first + len(payloads))).cast(pa.string())
         names = pc.binary_join_element_wise(re.sub(r"\.gz$", "", file.name), rows, ":").cast(
             pa.large_string()
         )
         refs = {
             "name": names,
-            "split": pa.repeat(pa.scalar(split, pa.string()), len(names)),
+            "split": pa.repeat(pa.scalar(piece.split, pa.string()), len(names)),
             "hash": hash_values(payloads),
         }
         row_data = {}
-        if storage.is_remote(file.path) or offsets[-1] < FETCHED_SINGLY * len(names):
+        if is_rewritten or storage.is_remote(file.path) or offsets[-1] < FETCHED_SINGLY * len(names):
             row_data[_PAYLOAD] = payloads
         else:
             starts, sizes = (
-                file.offset + start + offsets[:-1] + tfrecord.HEAD,
+                file.offset + run.offset + offsets[:-1] + tfrecord.HEAD,
                 np.diff(offsets) - tfrecord.FRAMING,
             )
             refs["stored"] = FileRange.within(file.path, starts, sizes, refs["hash"]).column()
-        if parsed is not None:
-            refs |= self._from_features(parsed, schema, names, refs["hash"])
-            for feature in schema.features:
-                column = parsed[feature.name]
-                row_data |= (
-                    {_PRESENT + feature.name: column.is_valid()}
-                    if feature.dtype == "bytes"
-                    else {feature.name: column}
-                )
-        return Batch(pa.table(refs), pa.table(row_data) if row_data else None, schema, observed, Notes())
+        if parsed is None:
+            refs["content"] = refs["hash"] * (np.diff(offsets) >= _LARGE_PAYLOAD)
+        else:
+            refs |= _names(parsed, schema, names) | _classes(parsed, schema, labels)
+            refs |= _contents(parsed, schema, refs["hash"])
+            row_data |= _measured_columns(parsed, schema)
+        refs |= self._groups(parsed, schema, refs["name"])
+        return Batch(pa.table(refs), pa.table(row_data) if row_data else None, schema, observed, notes)
 
-    def _from_features(
-        self, parsed: pa.Table, schema: RecordSchema, names: pa.Array, hashes: np.ndarray
-    ) -> dict[str, Any]:
-        refs: dict[str, Any] = {}
-        kinds = {feature.name: (feature.dtype, feature.shape) for feature in schema.features}
-        if key := next(
-            (key for key in (NAME_KEY, "image/filename") if kinds.get(key) == ("string", ())), None
-        ):
-            refs["name"] = pc.coalesce(parsed[key], names)
-        if schema.label and kinds[schema.label][0] in ("int64", "string"):
-            column = columns.whole(parsed[schema.label])
-            if kinds[schema.label][1]:
-                refs["classes"] = column.cast(pa.list_(pa.string()))
-            else:
-                refs["classes"] = columns.lists(
-                    column.drop_null().cast(pa.string()), column.is_valid().to_numpy(False)
-                )
-        if key := next((key for key in _IMAGES if kinds.get(key) == ("bytes", ())), None):
-            absent, image = parsed[key].is_null().to_numpy(), hash_values(parsed[key].fill_null(b""))
-            refs["hash"] = np.where(absent, hashes, image)
-            refs["group"] = pa.array(image, mask=absent).cast(pa.string())
+    def _groups(self, parsed: pa.Table | None, schema: RecordSchema, names: pa.Array) -> dict[str, Any]:
         by = self.build.group_by
         if pattern := self.build.group_pattern:
-            refs["group"] = pa.array(
-                [pattern.value(n) for n in refs.get("name", names).to_pylist()], pa.string()
-            )
-            for name in refs.get("name", names).filter(refs["group"].is_null())[:1]:
+            groups = pa.array([pattern.value(name) for name in names.to_pylist()], pa.string())
+            for name in names.filter(groups.is_null())[:1]:
                 raise DataError(f"--group-by: the name {name} does not fit '{by}'")
-        elif by and by in kinds:
-            if kinds[by][0] == "bytes" or kinds[by][1]:
-                raise DataError(f'--group-by: "{by}" is not one number or text in each record')
-            refs["group"] = parsed[by].cast(pa.string())
-        return refs
+            return {"group": groups}
+        feature = next((feature for feature in schema.features if feature.name == by), None)
+        if parsed is None or feature is None:
+            return {}
+        if feature.dtype == "bytes" or feature.shape:
+            raise DataError(f'--group-by: "{by}" is not one number or text in each record')
+        return {"group": parsed[by].cast(pa.string())}
 
-    def _record_schema(self, features: Features) -> RecordSchema:
-        keys = [feature.name for feature in features or ()]
-        label = next(
-            (key for key in ([self.options.label] if self.options.label else _LABELS) if key in keys), None
-        )
-        return RecordSchema(features or (), label, label, integer_labels=True)
+    def _record_schema(self, observed: ObservedFeatures) -> RecordSchema:
+        keys = [feature.name for feature in observed.features or ()]
+        told = self.options.label or observed.label
+        label = next((key for key in ([told] if told else [LABEL_KEY, *_LABELS]) if key in keys), None)
+        return RecordSchema(observed.features or (), label, label, integer_labels=True)
 
     def merge_schemas(self, observed: list[ObservedFeatures]) -> RecordSchema:
-        schema = self._record_schema(_union(batch.features for batch in observed))
+        whole = ObservedFeatures(_union(batch.features for batch in observed), observed[0].label)
+        schema = self._record_schema(whole)
         keys = [feature.name for feature in schema.features]
+        if not (self.options.label or whole.label or LABEL_KEY in keys) and set(_LABELS) <= set(keys):
+            raise DataError(f"the records have both {' and '.join(_LABELS)}: name the class with --label")
         for flag, key in (
             ("--label", self.options.label),
             ("--group-by", self.build.group_column),
@@ -246,6 +264,66 @@ class RecordSource:
         return {"columns": described}, {
             "missing": missing + [key for key, n in measured["lacking"].items() if n]
         }
+
+
+def _parse(
+    payloads: pa.Array, schema: RecordSchema | None, expected: Features, place: record_scan.Place
+) -> tuple[Features, pa.Table | None]:
+    """As `schema` says, or else as is `expected`, widened by what these records need."""
+    if schema:
+        features = schema.features or None
+        return features, example_parse.parse(payloads, features, place, whole=True) if features else None
+    if expected:
+        with contextlib.suppress(DataError):
+            return expected, example_parse.parse(payloads, expected, place, whole=True)
+    features = None if expected is None else _union([expected, _infer(payloads)])
+    return features, example_parse.parse(payloads, features, place) if features else None
+
+
+def _first_of(keys: Iterable[str], schema: RecordSchema, dtype: str) -> str | None:
+    """The first of these keys that holds one value of this type."""
+    fitting = {feature.name for feature in schema.features if (feature.dtype, feature.shape) == (dtype, ())}
+    return next((key for key in keys if key in fitting), None)
+
+
+def _names(parsed: pa.Table, schema: RecordSchema, numbered: pa.Array) -> dict[str, Any]:
+    key = _first_of((NAME_KEY, "image/filename"), schema, "string")
+    return {"name": pc.coalesce(parsed[key], numbered)} if key else {}
+
+
+def _classes(parsed: pa.Table, schema: RecordSchema, labels: datasets.Labels | None) -> dict[str, Any]:
+    feature = next((feature for feature in schema.features if feature.name == schema.label), None)
+    if feature is None or feature.dtype not in ("int64", "string"):
+        return {}
+    column = columns.whole(parsed[feature.name])
+    if feature.shape:
+        values, lengths = columns.unlist(column)
+    else:
+        values, lengths = column.drop_null(), column.is_valid().to_numpy(False)
+    texts = values.cast(pa.string())
+    if labels:
+        named = pa.array(labels.names.values(), pa.string()).take(
+            pc.index_in(values, pa.array(labels.names.keys()))
+        )
+        texts = pc.coalesce(named, texts)
+    return {"classes": columns.lists(texts, lengths)}
+
+
+def _contents(parsed: pa.Table, schema: RecordSchema, hashes: np.ndarray) -> dict[str, Any]:
+    """Records are copies where their image is the same, or, with no image, all their large values."""
+    content = np.zeros(len(parsed), np.uint64)
+    if key := _first_of(_IMAGES, schema, "bytes"):
+        absent = pc.equal(pc.binary_length(parsed[key]), 0).fill_null(True).to_numpy()
+        content = np.where(absent, content, hash_values(parsed[key].fill_null(b"")))
+        hashes = np.where(absent, hashes, content)
+    return {"hash": hashes, "content": content}
+
+
+def _measured_columns(parsed: pa.Table, schema: RecordSchema) -> dict[str, Any]:
+    """Of binary values, only whether they are there."""
+    binary = [feature.name for feature in schema.features if feature.dtype == "bytes"]
+    plain = {feature.name: parsed[feature.name] for feature in schema.features if feature.dtype != "bytes"}
+    return plain | {_PRESENT + key: parsed[key].is_valid() for key in binary}
 
 
 def _infer(payloads: pa.Array) -> Features:
