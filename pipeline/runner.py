@@ -29,7 +29,7 @@ def run(
     """Locally, if there are `workers`. False where the job was only described, as for a template."""
     options = pipeline_options(beam_args, local=workers is not None)
     if not workers and any(map(options.get_all_options().get, ("template_location", "dry_run"))):
-        _on_cluster(Job.of(source, build, folder, local=False), options, wait=False)
+        _on_cluster(Job.of(source, build, folder, local=False), source, options, wait=False)
         return False
     with output.held(folder):
         job = Job.of(source, build, folder, local=workers is not None)
@@ -42,7 +42,7 @@ def run(
                 pipeline | "evenshard" >> RunJob(job)
                 pipeline.runner.run_pipeline(pipeline, options)
             else:
-                _on_cluster(job, options, wait=True)
+                _on_cluster(job, source, options, wait=True)
         except BaseException:
             if workers:
                 workers.stop()
@@ -52,13 +52,14 @@ def run(
     return True
 
 
-def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
+def _on_cluster(job: Job, source: SourceOptions, options: PipelineOptions, wait: bool) -> None:
     from evenshard.pipeline import cluster
 
-    cluster.check_reach(options, [job.output, *job.inputs])
+    paths = [job.output, *cluster.paths_read(source, job.build)]
+    cluster.check_reach(options, paths)
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            cluster.prepare(options, scratch)
+            cluster.prepare(options, scratch, cluster.extras_needed(job.build, paths))
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:
             raise UsageError(str(error)) from None
@@ -66,6 +67,7 @@ def _on_cluster(job: Job, options: PipelineOptions, wait: bool) -> None:
         try:
             result = pipeline.run()
             if wait:
+                cluster.announce(result, options)
                 cluster.wait(result)
         except EvenshardError:
             raise

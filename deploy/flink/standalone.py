@@ -42,9 +42,22 @@ class ClusterError(Exception):
 
 
 class Cluster:
-    """Logs go to `folder`. Each part leads a process group, which its Python workers belong to."""
+    """Logs go to `folder`. Each part leads a process group, which its Python workers belong to.
 
-    def __init__(self, jars: Path, folder: Path, slots: int, heap_mb: int) -> None:
+    `worker` is the program that starts a Python worker. The folders in `hidden` look empty to the
+    TaskManagers, as they would on other machines.
+    """
+
+    def __init__(
+        self,
+        jars: Path,
+        folder: Path,
+        slots: int,
+        heap_mb: int,
+        worker: Path = HERE / "worker.py",
+        hidden: Sequence[Path] = (),
+    ) -> None:
+        self._worker, self._hidden = worker, hidden
         self._jars, self._folder, self._slots, self._heap_mb = jars, folder, slots, heap_mb
         self._enter: list[str] = []
         self.parts: dict[str, subprocess.Popen[bytes]] = {}
@@ -120,7 +133,11 @@ class Cluster:
         jars = f"{self._jars}/flink/*:{self._jars}/beam/*"
         logging = f"-Dlog4j.configurationFile={self._folder / 'log4j2.properties'}"
         scratch = f"-Djava.io.tmpdir={self._folder / 'tmp'}"
-        self._spawn(part, [*_JAVA, f"-Xmx{heap_mb}m", logging, scratch, "-cp", jars, main, *arguments])
+        command = [*_JAVA, f"-Xmx{heap_mb}m", logging, scratch, "-cp", jars, main, *arguments]
+        if self._hidden and part.startswith("taskmanager"):
+            mounts = "".join(f"mount -t tmpfs none {shlex.quote(str(path))} && " for path in self._hidden)
+            command = ["unshare", "--mount", "sh", "-c", mounts + 'exec "$@"', "sh", *command]
+        self._spawn(part, command)
 
     def _start(self) -> None:
         folder = str(self._folder)
@@ -128,7 +145,7 @@ class Cluster:
         (self._folder / "log4j2.properties").write_text(_LOGGING)
         (self._folder / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in self._settings().items()))
         worker = self._folder / "worker"
-        worker.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(HERE / "worker.py")])} "$@"\n')
+        worker.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(self._worker)])} "$@"\n')
         worker.chmod(0o700)
 
         runtime = "org.apache.flink.runtime"

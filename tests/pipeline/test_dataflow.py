@@ -138,10 +138,42 @@ def test_the_graph_of_every_kind_is_small_and_brings_the_package(dry_run, kind):
     )
 
 
-@pytest.mark.parametrize("name", ["input", "output"])
+@pytest.mark.parametrize("name", ["input", "output", "labels_file", "classes", "list", "boxes"])
 def test_a_local_path_is_refused(dry_run, name):
     with pytest.raises(evenshard.UsageError, match="cannot reach /photos"):
         dry_run("--kind=images", f"--{name}=/photos")
+
+
+def test_a_jobs_id_and_page_are_printed(capsys):
+    from apache_beam.runners.dataflow.dataflow_runner import DataflowPipelineResult
+
+    cluster.announce(
+        DataflowPipelineResult(dataflow_v1beta3.Job(id="job-1"), None), pipeline_options(SERVICE)
+    )
+    assert "/dataflow/jobs/europe-west1/job-1?project=some-project" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("parameters", "wanted"),
+    [
+        ([], {"google-cloud-storage"}),
+        (["--normalize=true"], {"google-cloud-storage", "tensorflow"}),
+        (["--classes=s3://data/classes.txt"], {"google-cloud-storage", "boto3"}),
+    ],
+)
+def test_the_wheel_asks_for_the_extras_that_the_job_needs(dry_run, monkeypatch, parameters, wanted):
+    asked, make = set(), cluster.make_wheel
+
+    def make_and_read(*given):
+        with zipfile.ZipFile(wheel := make(*given)) as archive:
+            text = archive.read(f"evenshard-{evenshard.__version__}.dist-info/METADATA").decode()
+        asked.update(re.findall(r"^Requires-Dist: (\S+)==[\d.]+$", text, re.MULTILINE))
+        return wheel
+
+    monkeypatch.setattr(cluster, "make_wheel", make_and_read)
+    dry_run("--kind=table", *parameters)
+    assert asked & {"google-cloud-storage", "tensorflow", "boto3", "torch"} == wanted
+    assert {"apache-beam[gcp]", "numpy"} <= asked
 
 
 def test_the_graph_with_tensorflow_transform_is_taken_too(dry_run):

@@ -21,6 +21,7 @@ from evenshard.pipeline import cli, cluster
 from evenshard.pipeline.beam_flags import pipeline_options
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy" / "flink"
+PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 full = pytest.mark.skipif(
     not os.environ.get("EVENSHARD_FULL_FLINK"), reason="slow: set EVENSHARD_FULL_FLINK=1"
 )
@@ -44,9 +45,15 @@ def jars():
 
 @pytest.fixture(scope="module")
 def flink(jars, tmp_path_factory):
+    """The TaskManagers see neither the job server's staged files nor the client's temporary folder."""
     from standalone import Cluster
 
-    with Cluster(jars, tmp_path_factory.mktemp("flink"), slots=1, heap_mb=512).running() as running:
+    folder = tmp_path_factory.mktemp("flink")
+    hidden = [folder / "artifacts", folder / "client"]
+    for path in hidden:
+        path.mkdir()
+    with Cluster(jars, folder, 1, 512, PROGRAMS / "fetching_worker.py", hidden).running() as running:
+        running.variables = os.environ | {"TMPDIR": str(folder / "client")}
         yield running
 
 
@@ -67,7 +74,7 @@ def results_of(flink, step):
 
 def start(flink, arguments, output):
     command = [sys.executable, "-m", "evenshard", *arguments, "--output", output, *flink.beam_args()]
-    return subprocess.Popen(flink.inside(command), stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(flink.inside(command), stderr=subprocess.PIPE, text=True, env=flink.variables)
 
 
 def finish(build, status=0):
@@ -138,6 +145,14 @@ def test_a_workers_error_comes_back_as_its_message(flink, tmp_path):
 
 
 @full
+def test_these_workers_cannot_start_where_a_file_is_staged(flink, tmp_path):
+    """So the other tests show that a build stages nothing."""
+    staging = ["--extra_package", cluster.make_wheel(tmp_path)]
+    finish(start(flink, [*photos(tmp_path), *staging], tmp_path / "ds"), status=1)
+    assert "FileNotFoundException" in flink.log("taskmanager-1") + flink.log("taskmanager-2")
+
+
+@full
 def test_a_job_that_is_cancelled_is_no_success(flink, tmp_path):
     arguments = photos(tmp_path)
     evenshard.build(evenshard.Images(arguments[2]), tmp_path / "ds", quiet=True)
@@ -180,7 +195,7 @@ def test_one_command_starts_a_cluster_builds_and_leaves_nothing_running(jars, tm
 @full
 def test_flink_builds_from_a_bucket_to_a_bucket(jars, tmp_path):
     stores.need("weed")
-    arguments, program = photos(tmp_path), Path(__file__).parents[1] / "programs" / "flink_on_s3.py"
+    arguments, program = photos(tmp_path), PROGRAMS / "flink_on_s3.py"
     isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     command = [sys.executable, program, DEPLOY / "run.py", arguments[2], tmp_path / "ds", *SPLIT]
     subprocess.run([*isolated, *command], check=True, timeout=900)
@@ -192,6 +207,18 @@ def test_flink_gets_defaults_that_the_user_can_change(tmp_path):
     cluster.prepare(options, str(tmp_path))
     found = options.get_all_options()
     assert (found["number_of_execution_retries"], found["execution_mode_for_batch"]) == (0, "BATCH_FORCED")
+
+
+def test_a_wheel_that_other_machines_could_not_fetch_is_refused(tmp_path):
+    def staged(*flags):
+        options = pipeline_options(["--runner=FlinkRunner", "--flink_master=flink.example.com:8081", *flags])
+        cluster.prepare(options, str(tmp_path))
+        return options.get_all_options()["extra_packages"]
+
+    with pytest.raises(evenshard.UsageError, match="--environment_config=IMAGE"):
+        staged()
+    assert not staged("--environment_type=DOCKER", "--environment_config=evenshard:1")
+    assert staged("--artifacts_dir=/shared") and staged("--flink_master=localhost:8081")
 
 
 def test_the_kubernetes_job_is_a_valid_call_of_the_cluster_beside_it():
