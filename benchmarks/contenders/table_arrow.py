@@ -14,13 +14,13 @@ BATCH_BYTES = 2 << 20
 
 
 def read(path: str, form: str) -> pa.Table:
-    """With floats as float32 and dates as text, by the types of the first block."""
+    """With floats as float32 and text and dates as bytes, by the types of the first block."""
     reading = csv.ReadOptions(autogenerate_column_names=form == "bare", block_size=8 << 20)
     parsing = csv.ParseOptions(
         delimiter=" " if form == "bare" else ",", newlines_in_values=form == "multiline"
     )
     with csv.open_csv(path, reading, parsing) as start:
-        stored = {pa.float64(): pa.float32(), pa.date32(): pa.string()}
+        stored = {pa.float64(): pa.float32(), pa.date32(): pa.binary(), pa.string(): pa.binary()}
         types = {field.name: stored.get(field.type, field.type) for field in start.schema}
     return csv.read_csv(path, reading, parsing, csv.ConvertOptions(column_types=types))
 

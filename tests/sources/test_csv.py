@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from row_samples import read_text
 
 from evenshard.errors import DataError, EvenshardError
-from evenshard.sources.tables import numbers, text_file, tokenizer
+from evenshard.sources.tables import cutting, numbers, text_file, tokenizer
 from evenshard.sources.tables.dialect import Dialect
+from evenshard.sources.tables.float_precision import FloatRange
 from evenshard.sources.tables.sheet import read_sheet, typed_column
 from evenshard.sources.tables.text_rows import TextRows
 
@@ -89,8 +90,9 @@ NUMBERISH = st.one_of(
 @given(st.lists(NUMBERISH, min_size=1, max_size=5))
 def test_a_column_is_typed_alike_whole_and_cell_by_cell_and_keeps_its_values(texts):
     array, feature = typed_column("x", pa.array(texts))
-    seen = np.bitwise_or.reduce([numbers.parse(pa.array([text]), np.zeros(1, int)).seen[0] for text in texts])
-    assert feature.dtype == numbers.dtype_of(seen)
+    cells = [numbers.parse(pa.array([text]), np.zeros(1, int)) for text in texts]
+    seen = np.bitwise_or.reduce([cell.seen[0] for cell in cells])
+    assert feature.dtype == numbers.dtype_of(seen, sum((cell.ranges[0] for cell in cells), FloatRange()))
     for text, value in zip(texts, array.to_pylist(), strict=True):
         if feature.dtype == "string":
             assert value == (text or None)
@@ -263,7 +265,7 @@ def test_columns_are_typed_from_the_whole_input(small_blocks):
 
 
 def test_a_row_over_the_limit_is_refused_with_its_line(small_blocks, monkeypatch):
-    monkeypatch.setattr(text_file, "MAX_ROW", 1024)
+    monkeypatch.setattr(cutting, "MAX_ROW", 1024)
     with pytest.raises(DataError, match="line 42: the row is over"):
         read_text("a,b\n" + "1,x\n" * 40 + '2,"open\n' + "3,y\n" * 1000)
 

@@ -8,7 +8,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from numpy.lib import format as npy
@@ -24,6 +24,7 @@ from evenshard.storage.files import File
 
 MAGIC = b"\x93NUMPY"
 _CHUNK = 16 << 20
+MAX_HEADER = 1 << 20  # some 30,000 fields
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +47,7 @@ class Array:
         return dtype.base.newbyteorder("<"), self.shape[1:] + dtype.shape
 
     def rows(self, start: int, stop: int) -> np.ndarray:
-        data = self.file.read(start * self.row_bytes, (stop - start) * self.row_bytes)
-        values = np.ndarray((stop - start, *self.shape[1:]), self.dtype, data)
-        return np.ascontiguousarray(values[self.field] if self.field else values, self.item[0])
+        return read_rows({self.name: self}, start, stop)[self.name]
 
     def left_in_file(self, start: int, values: np.ndarray) -> FileRange | None:
         """References to the rows from `start`, if the file has them as `values` does and they are worth a read each."""
@@ -72,6 +71,21 @@ class Array:
         return dataclasses.replace(
             self, file=dataclasses.replace(self.file, path=path, offset=0), fortran=False
         )
+
+
+def read_rows(arrays: Mapping[str, Array], start: int, stop: int) -> dict[str, np.ndarray]:
+    """The fields of one structured array share one read."""
+    sizes = {array.file: array.row_bytes for array in arrays.values()}
+    data = {file: file.read(start * size, (stop - start) * size) for file, size in sizes.items()}
+    rows = {}
+    for name, array in arrays.items():
+        values = np.ndarray((stop - start, *array.shape[1:]), array.dtype, data[array.file])
+        rows[name] = np.ascontiguousarray(values[array.field] if array.field else values, array.item[0])
+    return rows
+
+
+def bytes_per_row(arrays: Collection[Array]) -> int:
+    return sum({array.file: array.row_bytes for array in arrays}.values())
 
 
 def save_held(held: Held, work: str) -> tuple[Input, ...]:
@@ -107,10 +121,13 @@ def arrays_in(file: File, work: str) -> Iterator[Array]:
         found = [_header(member, f"{file.name}: {member.name}") for member in _members(file, work)]
     else:
         found = [_header(dataclasses.replace(file, name=file.name.rpartition("/")[2]), file.name)]
-    for array in found:
-        for field in array.dtype.names or [None]:
-            name = array.name if field is None else field if len(found) == 1 else f"{array.name}.{field}"
-            yield dataclasses.replace(array, name=name, field=field)
+    for array in (array.in_row_order(work) for array in found):
+        if not array.dtype.names:
+            yield array
+        for field in array.dtype.names or ():
+            name = field if len(found) == 1 else f"{array.name}.{field}"
+            # A view of this field alone, so that tasks do not carry every field's type once for each field.
+            yield dataclasses.replace(array, name=name, dtype=array.dtype[[field]], field=field)
 
 
 def _members(file: File, work: str) -> Iterator[File]:
@@ -144,20 +161,30 @@ def _members(file: File, work: str) -> Iterator[File]:
 
 
 def _header(file: File, where: str) -> Array:
-    start = io.BytesIO(file.read(0, 1 << 17))
-    if not start.getvalue().startswith(MAGIC):
+    start = file.read(0, 12)
+    if not start.startswith(MAGIC):
         raise DataError(f"{where} is not a .npy or .npz file: save it with numpy.save or numpy.savez")
+    version = start[6:7]
+    prefix = 10 if version == b"\x01" else 12
+    length = int.from_bytes(start[8:prefix], "little")
+    if length > MAX_HEADER:
+        raise DataError(f"{where} has a header of {length:,} bytes, and the limit is 1 MB: is it damaged?")
     try:
-        version = npy.read_magic(start)
-        shape, fortran, dtype = (
-            npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-        )(start)
-    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
+        # NumPy has no public reader for version 3, which is version 2 in UTF-8. Escapes make it ASCII.
+        text = file.read(prefix, length).decode("utf-8" if version == b"\x03" else "latin-1")
+        escaped = text.encode("ascii", "backslashreplace")
+        header = io.BytesIO(struct.pack("<I", len(escaped)) + escaped)
+        shape, fortran, dtype = npy.read_array_header_2_0(header, len(escaped))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError) as error:
         raise DataError(f"{where} has a damaged header ({str(error)[:100]}): copy it again") from None
     size = 0 if dtype.hasobject else math.prod(shape) * dtype.itemsize
-    if min(shape, default=0) < 0 or start.tell() + size > file.size:
+    if min(shape, default=0) < 0 or prefix + length + size > file.size:
         raise DataError(f"{where} is cut short: shape {shape} needs {size:,} bytes: copy it again")
     name = file.name[:-4] if file.name.lower().endswith(".npy") else file.name
     return Array(
-        name, dataclasses.replace(file, offset=file.offset + start.tell(), size=size), dtype, shape, fortran
+        name,
+        dataclasses.replace(file, offset=file.offset + prefix + length, size=size),
+        dtype,
+        shape,
+        fortran,
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,16 +13,17 @@ from evenshard.common.formatting import some
 from evenshard.common.notes import Notes
 from evenshard.errors import DataError, UsageError
 from evenshard.format.record_schema import Feature, RecordSchema
+from evenshard.format.tfrecord import MAX_RECORD
 from evenshard.sources.arrays import features
 from evenshard.sources.arrays.alignment import Aligned, align
 from evenshard.sources.arrays.features import NOT_BINARY, NOT_ONE_HOT, NOT_WHOLE
-from evenshard.sources.arrays.npy import Array, arrays_in, save_held
+from evenshard.sources.arrays.npy import Array, arrays_in, bytes_per_row, read_rows, save_held
 from evenshard.sources.arrays.options import Arrays
 from evenshard.sources.model import Batch, Listing, Task
 from evenshard.sources.options import Build
 from evenshard.sources.tables import inputs, selection
 from evenshard.sources.tables.inputs import PACKED, InputFile
-from evenshard.sources.tables.label_kind import holds_classes
+from evenshard.sources.tables.label_kind import holds_classes, label_guesses
 from evenshard.sources.tables.row_source import (
     Rows,
     RowSource,
@@ -29,7 +31,6 @@ from evenshard.sources.tables.row_source import (
     has_classes,
     nulls,
     schema_with,
-    summary,
 )
 from evenshard.sources.tables.selection import select_one
 from evenshard.storage import files
@@ -64,42 +65,39 @@ class ArraySource(RowSource):
         if not given.is_data:
             return given, []
         file = dataclasses.replace(given.file, name=re.sub(PACKED, "", given.file.name, flags=re.I))
-        found = [array.in_row_order(work) for array in arrays_in(files.inflated(file, work), work)]
+        found = list(arrays_in(files.inflated(file, work), work))
         return dataclasses.replace(given, file=file), found
 
     def arrange(self, scans: list[tuple[InputFile, list[Array]]], work: str) -> Iterator[Task | Listing]:
-        notes = Notes()
-        if others := sum(not given.is_data for given, _ in scans):
-            notes.skipped["files that are not arrays"] = others
-        if single := sum(not array.shape for _, arrays in scans for array in arrays):
-            notes.skipped["arrays of one value, with no rows"] = single
-        parts = align(
-            [(given, array) for given, arrays in scans for array in arrays if array.shape],
-            self.options.drop or (),
-            self.held,
-        )
-        plan = self._plan(parts, {array.name for _, arrays in scans for array in arrays})
+        arrays = [(given, array) for given, own in scans for array in own]
+        with_rows = [(given, array) for given, array in arrays if array.shape]
+        parts, guesses = align(with_rows, self.options.drop or (), self.held, self.resplit)
+        others = [given.file.name for given, _ in scans if not given.is_data]
+        skipped = {
+            "files that are not arrays": len(others),
+            "arrays of one value, with no rows": len(arrays) - len(with_rows),
+        }
+        notes = Notes(skipped=+Counter(skipped), guesses=guesses + inputs.passed_over(others))
+        plan = self._plan(parts, {array.name for _, array in arrays})
         wanted = {*(feature.name for feature in plan.features), plan.name, plan.group}
-        tasks, records = [], dict[str, int]()
-        for part in parts:
-            part = dataclasses.replace(part, arrays={k: v for k, v in part.arrays.items() if k in wanted})
-            rows = part.rows()
-            step = min(BLOCK_ROWS, 1 + BLOCK_BYTES // max(1, sum(a.row_bytes for a in part.arrays.values())))
-            tasks += [(part, start, min(rows, start + step)) for start in range(0, rows, step)]
-            records[part.split or ""] = records.get(part.split or "", 0) + rows
-        if not tasks:
+        parts = [
+            dataclasses.replace(part, arrays={k: v for k, v in part.arrays.items() if k in wanted})
+            for part in parts
+        ]
+        blocks = [(part, *rows) for part in parts for rows in _row_ranges(part)]
+        if not blocks:
             raise DataError(f"the arrays have no rows: {some(list(parts[0].arrays))}")
-        for part, start, stop in tasks:
-            if plan.label is not None and plan.label in part.arrays:
-                plan = dataclasses.replace(
-                    plan, seen=features.survey(part.arrays[plan.label].rows(start, stop))
-                )
-                break
-        yield Listing(notes, understood=tuple(summary(self._record_schema(plan, plan.seen))), records=records)
-        for part, start, stop in tasks:
-            cost = (stop - start) * sum(array.row_bytes for array in part.arrays.values())
+        plan = _with_first_labels(plan, blocks)
+        self._record_schema(plan, plan.seen)  # a label that cannot be used fails now
+        records = Counter[str]()
+        for part in parts:
+            records[part.split or ""] += part.rows()
+        yield Listing(notes, records=dict(records))
+        for part, start, stop in blocks:
             series = None if plan.name else f"{part.name}:" if part.name else ""
-            yield Task((part, start, stop, plan), cost, series)
+            yield Task(
+                (part, start, stop, plan), (stop - start) * bytes_per_row(part.arrays.values()), series
+            )
 
     def _plan(self, parts: list[Aligned], every: set[str]) -> _ArrayPlan:
         ranked = sorted(parts, key=lambda part: (-len(part.arrays), part.split != "train", part.name))
@@ -144,7 +142,7 @@ class ArraySource(RowSource):
 
     def inspect(self, task: Task, schema: RecordSchema | None) -> Batch:
         part, start, stop, plan = task.spec
-        values = {name: array.rows(start, stop) for name, array in part.arrays.items()}
+        values = read_rows(part.arrays, start, stop)
         labels = values.get(plan.label)
         seen = plan.seen | (0 if labels is None else features.survey(labels))
         schema = schema or self._record_schema(plan, seen)
@@ -152,7 +150,7 @@ class ArraySource(RowSource):
         if labels is not None and has_classes(schema):
             classes = features.classes(labels)
             single = math.prod(labels.shape[1:]) == 1
-            classes = class_names(classes) if single else classes.cast(features.CLASS_LISTS)
+            classes = class_names(classes, self.keep_na) if single else classes.cast(features.CLASS_LISTS)
             unlabelled = classes.is_null().to_numpy(zero_copy_only=False)
         elif labels is not None:
             unlabelled = np.isnan(labels).reshape(len(labels), -1).all(axis=1)
@@ -175,10 +173,31 @@ class ArraySource(RowSource):
             features.texts(values[plan.group]) if plan.group else None,
             unlabelled,
         )
-        return self.batch(rows, schema, dataclasses.replace(plan, seen=seen), Notes(), stop - start)
+        notes = Notes(guesses=label_guesses(schema, has_classes(schema), self.options.regression))
+        return self.batch(rows, schema, dataclasses.replace(plan, seen=seen), notes, stop - start)
 
     def merge_schemas(self, observed: list[_ArrayPlan]) -> RecordSchema:
         return self._record_schema(observed[0], int(np.bitwise_or.reduce([plan.seen for plan in observed])))
+
+
+def _row_ranges(part: Aligned) -> list[tuple[int, int]]:
+    for name, array in part.arrays.items():
+        dtype, shape = array.item
+        if (size := dtype.itemsize * math.prod(shape)) > MAX_RECORD:
+            raise DataError(
+                f'a row of array "{name}" takes {size:,} bytes, and a record holds 2 GB: '
+                f"is the first axis of {array.shape} the one that counts records?"
+            )
+    rows, step = part.rows(), min(BLOCK_ROWS, 1 + BLOCK_BYTES // max(1, bytes_per_row(part.arrays.values())))
+    return [(start, min(rows, start + step)) for start in range(0, rows, step)]
+
+
+def _with_first_labels(plan: _ArrayPlan, blocks: list[tuple[Aligned, int, int]]) -> _ArrayPlan:
+    """So that most blocks agree on the schema at once."""
+    for part, start, stop in blocks:
+        if plan.label is not None and plan.label in part.arrays:
+            return dataclasses.replace(plan, seen=features.survey(part.arrays[plan.label].rows(start, stop)))
+    return plan
 
 
 def _check_alike(parts: list[Aligned], wanted: dict[str, Feature], lead: str) -> None:

@@ -28,10 +28,15 @@ class Dialect:
     spare: int = 0  # empty cells that may end a row
     decimal: str | None = None  # None: a point, and no grouping of thousands
 
-    def __str__(self) -> str:
-        separator = "aligned spaces" if self.syntax.aligned else f"separator {self.syntax.separator!r}"
-        header = f"header on line {self.line - 1}" if self.header else "no header"
-        return f"{separator}, {header}" + (f", decimal mark {self.decimal!r}" if self.decimal else "")
+    @property
+    def header_cells(self) -> list[str]:
+        return ["" if name == f"c{position}" else name for position, name in enumerate(self.names)]
+
+    def widened(self, more: int) -> "Dialect":
+        """With some spare cells as columns."""
+        return dataclasses.replace(
+            self, names=unique_names([*self.names, *[""] * more]), spare=self.spare - more
+        )
 
 
 def sniff(

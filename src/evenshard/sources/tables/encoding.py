@@ -14,6 +14,9 @@ from evenshard.format.record_schema import Feature
 from evenshard.format.rope import FILE_RANGE, FileRange, Rope
 from evenshard.sources.tables import numbers
 
+# Equal values of this size are copies. Smaller ones may be equal by chance.
+_LARGE_ARRAY, _LARGE_TEXT = 256, 100  # values; bytes
+
 
 def examples(table: Mapping[str, columns.Column], features: Iterable[Feature]) -> Rope:
     """As `example.feature` for each column, but neighbouring whole columns of floats are done as one."""
@@ -61,18 +64,55 @@ def _template(keys: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def row_hashes(stored: Iterable[pa.Array], rows: int) -> np.ndarray:
+    return mixed_hashes(map(value_hashes, stored), rows)
+
+
+def mixed_hashes(by_column: Iterable[np.ndarray], rows: int) -> np.ndarray:
     total = np.zeros(rows, np.uint64)
-    for column in stored:
-        total = hashing.mix(total + _hashes(column))
+    for hashes in by_column:
+        total = hashing.mix(total + hashes)
     return total
 
 
-def _hashes(column: pa.Array) -> np.ndarray:
+def content_hashes(
+    stored: Mapping[str, pa.Array], hashes: Mapping[str, np.ndarray], features: Iterable[Feature], rows: int
+) -> np.ndarray:
+    """One hash over each row's large values, in the columns that have `hashes`. 0 for a row with none."""
+    total = np.zeros(rows, np.uint64)
+    for feature in features:
+        if feature.name in hashes and (feature.shape or feature.storage == "bytes"):
+            large = np.flatnonzero(_is_large(stored[feature.name], feature))
+            total[large] = hashing.mix(total[large] + hashes[feature.name][large])
+    return total
+
+
+def _is_large(column: pa.Array, feature: Feature) -> np.ndarray:
+    if column.type == FILE_RANGE or not pa.types.is_nested(column.type):
+        sizes = FileRange.of(column).size if column.type == FILE_RANGE else _sizes(column)
+        is_text = feature.storage == "bytes"
+        return sizes >= (_LARGE_TEXT if is_text else _LARGE_ARRAY * np.dtype(feature.dtype).itemsize)
+    items, lengths = columns.unlist(column)
+    large = lengths >= _LARGE_ARRAY
+    if feature.storage == "bytes":
+        large[np.repeat(np.arange(len(lengths)), lengths)[_sizes(items) >= _LARGE_TEXT]] = True
+    return large
+
+
+def _sizes(texts: pa.Array) -> np.ndarray:
+    if texts.null_count == len(texts):
+        return np.zeros(len(texts), np.int64)
+    sizes = pc.binary_length(texts)
+    return (sizes.fill_null(0) if sizes.null_count else sizes).to_numpy()
+
+
+def value_hashes(column: pa.Array) -> np.ndarray:
     if column.type == FILE_RANGE:
         return FileRange.of(column).hash
     if pa.types.is_nested(column.type):
         items, lengths = columns.unlist(column)
-        values = items.to_numpy(zero_copy_only=False) if pa.types.is_primitive(items.type) else _hashes(items)
+        values = (
+            items.to_numpy(zero_copy_only=False) if pa.types.is_primitive(items.type) else value_hashes(items)
+        )
         return hashing.hash_values(
             columns.binary(values.view(np.uint8), columns.offsets_of(lengths) * values.itemsize)
         )

@@ -1,5 +1,6 @@
 """Reads text as numbers, many columns at once, and decides a column's type from all that was seen in it."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -8,16 +9,18 @@ import pyarrow.compute as pc
 
 from evenshard.common import columns
 from evenshard.format.record_schema import Feature
+from evenshard.sources.tables.float_precision import FloatRange
 
 # What was seen in a column. Blocks add theirs with `|`, so the type depends on no block boundary.
 GAP = 1  # a missing value
 NUMBER = 2
 POINT = 4  # a number that is not written as an integer
 FRACTION = 8
-WIDE = 16  # float32 would lose its units, or round it to 0
-LONG = 32  # float64 would lose its units
-HUGE = 64  # int64 cannot hold it
-TEXT = 128  # a word, or an integer with a leading zero
+LONG = 16  # float64 would lose its units
+HUGE = 32  # int64 cannot hold it
+TEXT = 64  # a word, or an integer with a leading zero
+MONTH = 128  # 01.2020
+PADDED = 256  # any other number with a leading zero, such as 03.1415
 
 _SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 NO_LABEL = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "?", "null", "NULL", "<NA>", "\\N", *_SHEET_ERRORS)
@@ -33,14 +36,34 @@ _GROUPING = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
 class Numbers:
     values: np.ndarray  # float64, rows × columns; NaN where missing or a word
     seen: np.ndarray  # for each column
+    ranges: list[FloatRange]
     words: np.ndarray | None = None  # rows × columns, where there are any
     exact: np.ndarray | None = None  # int64, rows × columns, where some integer is LONG
+
+    @staticmethod
+    def beside(parts: list["Numbers"]) -> "Numbers":
+        """The columns of all, which have the same rows."""
+
+        def joined(matrices: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate([matrix.T for matrix in matrices]).T
+
+        if len(parts) == 1:
+            return parts[0]
+        words = exact = None
+        if any(part.words is not None for part in parts):
+            words = joined([np.zeros(p.values.shape, bool) if p.words is None else p.words for p in parts])
+        if any(part.exact is not None for part in parts):
+            exact = joined([part.integers(slice(None)) for part in parts])
+        seen, ranges = np.concatenate([part.seen for part in parts]), [r for p in parts for r in p.ranges]
+        return Numbers(joined([part.values for part in parts]), seen, ranges, words, exact)
 
     def integers(self, column: int | slice | list[int]) -> np.ndarray:
         """0 where missing."""
         if self.exact is not None:
             return self.exact[:, column]
         values = self.values[:, column]
+        if not np.any(self.seen[column] & (GAP | TEXT | LONG | FRACTION)):
+            return values.astype(np.int64)
         return np.where(np.abs(values) < 2.0**63, values, 0).astype(np.int64)
 
     def column(self, column: int, integer: bool) -> pa.Array:
@@ -49,12 +72,17 @@ class Numbers:
         return pa.array(self.integers(column) if integer else values, mask=gaps)
 
 
-def dtype_of(seen: int) -> str:
-    if seen & TEXT or (seen & HUGE and not seen & POINT):
+def is_text(seen: int) -> bool:
+    """01.2020 is a month, unless it stands among other numbers that are padded with zeros."""
+    return bool(seen & TEXT) or seen & (MONTH | PADDED) == MONTH
+
+
+def dtype_of(seen: int, floats: FloatRange) -> str:
+    if is_text(seen) or (seen & HUGE and not seen & POINT):
         return "string"
     if seen & NUMBER and not seen & POINT:
         return "int64"
-    return "float64" if seen & WIDE else "float32"
+    return floats.dtype
 
 
 def feature_of(name: str, dtype: str, shape: tuple[int | None, ...] = ()) -> Feature:
@@ -80,80 +108,98 @@ def mask(flags: pa.Array) -> np.ndarray:
 
 def parse(texts: pa.Array, known: np.ndarray, decimal: str | None = None) -> Numbers:
     """`texts` holds rows of `len(known)` cells. What is `known` of a column is not looked for again."""
-    shape = (-1, len(known))
     if decimal:
-        plain = pc.replace_substring_regex(texts, _GROUPING[decimal], "")
-        plain = pc.replace_substring(plain, decimal, ".")
-        # Beside decimal commas, 1.5 is no number: were it one, 1.500 would be read in two ways.
-        other = pc.replace_substring(texts, ".", "..") if decimal == "," else texts
-        texts = pc.if_else(pc.match_substring_regex(texts, marked(decimal)), plain, other)
+        texts = _with_decimal_point(texts, decimal)
     floats, words = _floats(texts, gaps=bool((known & GAP).any()))
-    values = floats.to_numpy(zero_copy_only=False).reshape(shape)
-    seen = known | survey(values, known)
+    values = floats.to_numpy(zero_copy_only=False).reshape(-1, len(known))
+    seen, ranges = survey(values, known)
     if words is not None:
-        words = words.reshape(shape)
+        words = words.reshape(values.shape)
         seen[words.any(axis=0)] |= TEXT
-    # Digits that would not survive as a number: a leading zero, or more than a float can hold.
-    codes = np.concatenate([_zero_led(texts), np.flatnonzero(np.isinf(values))])
-    if len(codes):
-        column, found = codes % len(known), texts.take(codes)
-        seen[column[mask(pc.ascii_is_decimal(found))]] |= TEXT
-        # 01.2020 is a month, unless it stands among other numbers that are padded with zeros.
-        seen[np.setdiff1d(column, column[~mask(pc.match_substring_regex(found, _MONTH))])] |= TEXT
-
-    exact = None
-    for_integers = np.flatnonzero(seen & POINT == 0)
-    if len(for_integers):
-        cells = np.arange(len(values))[:, None] * len(known) + for_integers
-        digits = pc.ascii_ltrim(texts if len(for_integers) == len(known) else texts.take(cells.ravel()), "+-")
-        integral = mask(pc.ascii_is_decimal(digits)).reshape(cells.shape)
-        seen[for_integers[~(integral | np.isnan(values[:, for_integers])).all(axis=0)]] |= POINT
-    if (seen & LONG).any():
-        exact, fits = _exact(texts, values.ravel())
-        exact = exact.reshape(shape)
-        seen[~fits.reshape(shape).all(axis=0)] |= HUGE
-    return Numbers(values, seen, words, exact)
+    _note_codes(seen, texts, values)
+    seen[_pointed_columns(texts, values, np.flatnonzero(seen & POINT == 0))] |= POINT
+    if not (seen & LONG).any():
+        return Numbers(values, seen, ranges, words)
+    exact, fits = _exact(texts, values.ravel())
+    seen[~fits.reshape(values.shape).all(axis=0)] |= HUGE
+    return Numbers(values, seen, ranges, words, exact.reshape(values.shape))
 
 
-def survey(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """What the values of each column show, however they were written."""
-    # NumPy is slow to reduce along short rows.
-    size = np.abs(values, order="F" if len(known) < 32 else "K")
-    largest = size.max(axis=0, initial=0)  # NaN where there is a gap
-    gaps = np.isnan(largest)
-    present = np.full(len(known), len(values) > 0)
-    if not np.isfinite(largest).all():
-        largest = size.max(axis=0, initial=0, where=np.isfinite(size))
-        present = ~np.isnan(size).all(axis=0)
-    wide = largest > 2**24
-    if (tiny := size < 1e-45).any():
-        wide |= (tiny & (size > 0)).any(axis=0)
-    seen = gaps * GAP | present * NUMBER | wide * WIDE | (largest >= 2**53) * LONG
+def _with_decimal_point(texts: pa.Array, decimal: str) -> pa.Array:
+    plain = pc.replace_substring(pc.replace_substring_regex(texts, _GROUPING[decimal], ""), decimal, ".")
+    # Beside decimal commas, 1.5 is no number: were it one, 1.500 would be read in two ways.
+    other = (
+        pc.if_else(is_missing(texts), texts, pc.replace_substring(texts, ".", ".."))
+        if decimal == ","
+        else texts
+    )
+    return pc.if_else(pc.match_substring_regex(texts, marked(decimal)), plain, other)
+
+
+def _note_codes(seen: np.ndarray, texts: pa.Array, values: np.ndarray) -> None:
+    """Digits that would not survive as a number: a leading zero, or more than a float can hold."""
+    cells = np.concatenate([_zero_led(texts), np.flatnonzero(np.isinf(values))])
+    if len(cells):
+        column, codes = cells % len(seen), texts.take(cells)
+        month = mask(pc.match_substring_regex(codes, _MONTH))
+        seen[column[mask(pc.ascii_is_decimal(codes))]] |= TEXT
+        seen[column[month]] |= MONTH
+        seen[column[~month]] |= PADDED
+
+
+def _pointed_columns(texts: pa.Array, values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Those with a number that is not written as an integer."""
+    if not len(among):
+        return among
+    rows, width = values.shape
+    if len(among) < width:
+        texts = texts.take((np.arange(rows)[:, None] * width + among).ravel())
+    data, _ = columns.unbinary(texts)
+    if data.max(initial=0) <= ord("9") and not (data == ord(".")).any():
+        return among[:0]
+    integral = mask(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))).reshape(rows, len(among))
+    return among[~(integral | np.isnan(values[:, among])).all(axis=0)]
+
+
+def survey(values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, list[FloatRange]]:
+    """What the values of each column show beside what is `known`, however they were written."""
+    if len(known) < 32:  # NumPy is slow to reduce along short rows
+        values = np.asfortranarray(values)
+    ranges, gaps = FloatRange.of_columns(values), np.isnan(values)
+    seen = known | np.array([each.largest >= 2**53 for each in ranges]) * LONG
+    if gaps.any():
+        seen |= gaps.any(axis=0) * GAP | ~gaps.all(axis=0) * NUMBER
+    elif len(values):
+        seen |= NUMBER
     unsure = np.flatnonzero(known & FRACTION == 0)
-    rest = size[:, unsure]
+    rest = values if len(unsure) == len(known) else values[:, unsure]
     seen[unsure[((rest > np.floor(rest)) | np.isinf(rest)).any(axis=0)]] |= FRACTION | POINT
-    return seen
+    return seen, ranges
 
 
 def _floats(texts: pa.Array, gaps: bool) -> tuple[pa.Array, np.ndarray | None]:
     """The values, and which cells are words. Each step is dearer than the one before, and rarer."""
-    try:
+    with contextlib.suppress(pa.ArrowInvalid):
         if not gaps:
             return texts.cast(pa.float64()), None
-    except pa.ArrowInvalid:
-        pass
+        data, offsets = columns.unbinary(texts)
+        if data.max(initial=0) <= ord("9"):  # no letters, so the gaps may all be empty cells
+            return _cast(texts, offsets[1:] == offsets[:-1]), None
     missing = is_missing(texts)
-    try:
-        # A cast is slow to fail on many words, so try a few cells first.
-        _without(texts[:1000], missing[:1000]).cast(pa.float64())
-        return _without(texts, missing).cast(pa.float64()), None
-    except pa.ArrowInvalid:
-        numeric = mask(pc.match_substring_regex(texts, _NUMBER)) & mask(pc.string_is_ascii(texts))
-        return _without(texts, ~numeric).cast(pa.float64()), ~numeric & ~missing
+    with contextlib.suppress(pa.ArrowInvalid):
+        return _cast(texts, missing), None
+    numeric = mask(pc.match_substring_regex(texts, _NUMBER)) & mask(pc.string_is_ascii(texts))
+    return _cast(texts, ~numeric), ~numeric & ~missing
 
 
-def _without(texts: pa.Array, dropped: np.ndarray) -> pa.Array:
-    return pc.if_else(dropped, pa.scalar(None, texts.type), texts)
+def _cast(texts: pa.Array, dropped: np.ndarray) -> pa.Array:
+    data, offsets = columns.unbinary(texts)
+    valid = np.packbits(~dropped, bitorder="little")
+    kept = pa.Array.from_buffers(
+        pa.large_string(), len(texts), list(map(pa.py_buffer, (valid, offsets, data)))
+    )
+    kept[:1000].cast(pa.float64())  # a cast is slow to fail on many words, so try a few cells first
+    return kept.cast(pa.float64())
 
 
 def _zero_led(texts: pa.Array) -> np.ndarray:

@@ -17,7 +17,7 @@ from evenshard.format.rope import FILE_RANGE, FileRange, Rope
 from evenshard.sources.model import Batch
 from evenshard.sources.options import Build
 from evenshard.sources.tables import numbers
-from evenshard.sources.tables.encoding import examples, row_hashes
+from evenshard.sources.tables.encoding import content_hashes, examples, mixed_hashes, value_hashes
 from evenshard.stats import column_stats
 
 
@@ -48,17 +48,11 @@ def has_classes(schema: RecordSchema) -> bool:
     return schema.integer_labels or schema.label == LABEL_KEY
 
 
-def summary(schema: RecordSchema) -> list[str]:
-    """Lines for --dry-run."""
-    role = "classes" if has_classes(schema) else "a regression target"
-    return [f'label "{schema.label_column}": {role}'] if schema.label else []
-
-
-def class_names(values: pa.Array) -> pa.Array:
+def class_names(values: pa.Array, keep_na: bool = False) -> pa.Array:
     """Each label as text, and null where it is missing. A list gives several classes."""
     if pa.types.is_nested(values.type):
         items, lengths = columns.unlist(values)
-        names = class_names(items)
+        names = class_names(items, keep_na)
         present = columns.offsets_of(numbers.mask(names.is_valid()))[columns.offsets_of(lengths)]
         return pa.ListArray.from_arrays(present, names.drop_null(), mask=pa.array(np.diff(present) == 0))
     if pa.types.is_integer(values.type):
@@ -67,9 +61,8 @@ def class_names(values: pa.Array) -> pa.Array:
     texts = [
         unicodedata.normalize("NFC", text).strip() for text in coded.dictionary.cast(pa.string()).to_pylist()
     ]
-    return pa.array([None if text in numbers.NO_LABEL else text for text in texts], pa.string()).take(
-        coded.indices
-    )
+    no_label = ("",) if keep_na and not pa.types.is_floating(values.type) else numbers.NO_LABEL
+    return pa.array([None if text in no_label else text for text in texts], pa.string()).take(coded.indices)
 
 
 @dataclasses.dataclass
@@ -92,51 +85,66 @@ class RowSource:
     keeps_duplicates_together = False
 
     def __init__(self, build: Build, held: bool) -> None:
-        self.held, self.resplit = held, build.resplit
+        self.held, self.resplit, self.keep_na = held, build.resplit, build.keep_na
         self.group_pattern, self.group_column = build.group_pattern, build.group_column
 
     def batch(self, rows: Rows, schema: RecordSchema, observed: Any, notes: Notes, total: int) -> Batch:
-        count, label, place = len(rows.numbers), schema.label_column, rows.place
-        kept = np.ones(count, bool)
+        kept = self._usable(rows, schema, notes)
+        tables = [pa.table(self._refs(rows, schema)), pa.table(rows.row_data)]
+        if not kept.all():
+            tables = [table.filter(kept) for table in tables]
+        return Batch(tables[0], tables[1], schema, observed, notes, total)
+
+    def _usable(self, rows: Rows, schema: RecordSchema, notes: Notes) -> np.ndarray:
+        """A mask. The other rows are noted as rejects."""
+        kept, place = np.ones(len(rows.numbers), bool), rows.place
         problems: list[tuple[Iterable[int], Any, Any]] = [(rows.faults, rows.faults.get, "rejected")]
         if rows.names is not None:
             nameless = np.flatnonzero(numbers.is_missing(rows.names, ("",))).tolist()
             problems.append((nameless, lambda _: "no value in --name-column", "rejected"))
         if rows.unlabelled is not None:
             problems.append((np.flatnonzero(rows.unlabelled).tolist(), lambda _: "no label", "unlabelled"))
-        elif label and self.resplit:  # a test set with no labels would be mixed into train
-            problems.append((range(count), lambda _: "no label", "unlabelled"))
+        elif schema.label_column and self.resplit:  # a test set with no labels would be mixed into train
+            problems.append((range(len(kept)), lambda _: "no label", "unlabelled"))
         for places, reason, kind in problems:
             for i in filter(kept.__getitem__, places):
                 kept[i] = False
                 name = rows.names is not None and rows.names[i].as_py()
                 notes.rejects.append(Reject(name or place(i), f"{place(i)}: {reason(i)}", rows.split, kind))
+        return kept
 
-        refs: dict[str, Any] = {"row": rows.numbers.astype(np.int64)}
-        refs["hash"] = row_hashes((column for key, column in rows.row_data.items() if key != label), count)
+    def _refs(self, rows: Rows, schema: RecordSchema) -> dict[str, Any]:
+        count = len(rows.numbers)
+        hashes = {key: value_hashes(c) for key, c in rows.row_data.items() if key != schema.label_column}
+        refs: dict[str, Any] = {
+            "row": rows.numbers.astype(np.int64),
+            "hash": mixed_hashes(hashes.values(), count),
+        }
+        if (content := content_hashes(rows.row_data, hashes, schema.features, count)).any():
+            refs["content"] = content
         if rows.split is not None:
             refs["split"] = pa.repeat(rows.split, count)
         if rows.classes is not None:
-            single = not pa.types.is_nested(rows.classes.type)
+            several = pa.types.is_nested(rows.classes.type)
             refs["classes"] = (
-                columns.lists(rows.classes, np.ones(count, np.int64)) if single else rows.classes
+                rows.classes if several else columns.lists(rows.classes, np.ones(count, np.int64))
             )
         if rows.names is not None:
             refs["name"] = rows.names.cast(pa.large_string())
+        if (groups := self._groups(rows)) is not None:
+            refs["group"] = groups
+        return refs
+
+    def _groups(self, rows: Rows) -> pa.Array | None:
         if rows.groups is not None:
-            refs["group"] = pc.if_else(numbers.is_missing(rows.groups, ("",)), None, rows.groups).cast(
-                pa.string()
-            )
-        elif self.group_pattern and rows.names is not None:
-            refs["group"] = pa.array(map(self._group_of, rows.names.to_pylist()), pa.string())
-        elif self.group_pattern:
-            refs["group"] = pa.repeat(
-                pa.scalar(self._group_of(rows.where or "(in memory)"), pa.string()), count
-            )
-        tables = [pa.table(refs), pa.table(rows.row_data)]
-        if not kept.all():
-            tables = [table.filter(kept) for table in tables]
-        return Batch(tables[0], tables[1], schema, observed, notes, total)
+            return pc.if_else(numbers.is_missing(rows.groups, ("",)), None, rows.groups).cast(pa.string())
+        if not self.group_pattern:
+            return None
+        if rows.names is not None:
+            return pa.array(map(self._group_of, rows.names.to_pylist()), pa.string())
+        return pa.repeat(
+            pa.scalar(self._group_of(rows.where or "(in memory)"), pa.string()), len(rows.numbers)
+        )
 
     def _group_of(self, name: str | None) -> str | None:
         assert self.group_pattern

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 
@@ -13,9 +14,10 @@ from evenshard.common.notes import Reject
 from evenshard.common.text import as_text
 from evenshard.errors import DataError
 from evenshard.format.record_schema import Feature
-from evenshard.sources.tables import numbers
+from evenshard.sources.tables import numbers, totals
 from evenshard.sources.tables.decimal_mark import decimal_mark
-from evenshard.sources.tables.dialect import sniff
+from evenshard.sources.tables.dialect import Dialect, sniff
+from evenshard.sources.tables.plain_rows import row_by_row
 from evenshard.sources.tables.text_rows import TextRows
 
 MAX_BYTES = 1 << 30
@@ -34,10 +36,15 @@ class Sheet:
     rejects: list[Reject]  # rows with the wrong number of fields
 
 
+def check_size(size: int, where: str) -> None:
+    """Call it before the file is read."""
+    if size > MAX_BYTES:
+        raise DataError(f"{where} is over 1 GB, the limit for a file that is read whole: divide it")
+
+
 def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     """`where` names the file in messages. A first row that might be either is data."""
-    if len(data) > MAX_BYTES:
-        raise DataError(f"{where} is over 1 GB, the limit for a file that is read whole: divide it")
+    check_size(len(data), where)
     as_text(data, where)  # for its message: that of tables names --charset, which these files do not have
     dialect = sniff(
         data[:_HEAD],
@@ -49,7 +56,7 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     )
     if not dialect.names:
         raise DataError(f"{where} is empty, or its first row is over {_HEAD // 1024} KB")
-    rows = TextRows(data[dialect.start :], dialect, where, dialect.line)
+    rows = _rows(data[dialect.start :], dialect, where)
     rejects = [Reject(place, f"{place}: {why}") for place, why in rows.misfits]
     return Sheet(
         pa.table({name: rows.column(name) for name in dialect.names}),
@@ -60,14 +67,21 @@ def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:
     )
 
 
+def _rows(text: bytes, dialect: Dialect, where: str) -> TextRows:
+    """Less a row of totals."""
+    above = functools.cache(lambda: [TextRows(text[:end], dialect, where, dialect.line)])
+    end = totals.last_row_called_total(text, dialect)
+    if end is not None and totals.adds_up(text[end:], dialect, above):
+        return above()[0]
+    return TextRows(text, dialect, where, dialect.line)
+
+
 def typed_columns(texts: dict[str, pa.Array], separator: str) -> Iterator[tuple[pa.Array, Feature]]:
     """As `typed_column`, by the decimal mark that they show. What can be read in two ways stays as written."""
     texts = {name: column.cast(pa.string()) for name, column in texts.items()}
 
     def mark_of(*names: str) -> str | None:
-        cells = pa.concat_arrays([texts[name] for name in names])
-        by_row = np.arange(len(cells)).reshape(len(names), -1).T.ravel()
-        return decimal_mark(cells.take(by_row), names, separator, "")
+        return decimal_mark(row_by_row([texts[name] for name in names]), names, separator, "")
 
     shared = None
     with contextlib.suppress(DataError):
@@ -82,7 +96,7 @@ def typed_columns(texts: dict[str, pa.Array], separator: str) -> Iterator[tuple[
 def typed_column(name: str, texts: pa.Array, decimal: str | None = None) -> tuple[pa.Array, Feature]:
     """A column of text as a table would store it: int64, float32, float64 or text, null where missing."""
     found = numbers.parse(texts, np.zeros(1, np.int64), decimal)
-    feature = numbers.feature_of(name, numbers.dtype_of(found.seen[0]))
+    feature = numbers.feature_of(name, numbers.dtype_of(found.seen[0], found.ranges[0]))
     if feature.dtype == "string":
         return _as_texts(name, texts)
     return found.column(0, feature.dtype == "int64").cast(feature.dtype), feature

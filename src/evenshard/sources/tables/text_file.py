@@ -1,59 +1,165 @@
-"""Looks through one CSV file: its dialect, the types at its start, and where it can be cut into blocks."""
+"""Looks through one CSV file: its dialect, its decimal mark, and its blocks."""
 
 import codecs
 import dataclasses
-from collections.abc import Iterator
-
-import numpy as np
+import functools
+import operator
+from collections.abc import Iterator, Mapping
 
 from evenshard import storage
 from evenshard.errors import DataError
-from evenshard.sources.tables import selection, tokenizer
+from evenshard.sources.tables import cutting, selection, tokenizer, totals
 from evenshard.sources.tables.column_plan import declared_types
+from evenshard.sources.tables.cutting import Cut
+from evenshard.sources.tables.decimal_mark import Marks, decimal_mark
 from evenshard.sources.tables.dialect import Dialect, sniff
 from evenshard.sources.tables.options import Table
+from evenshard.sources.tables.plain_rows import PlainRows, plain_rows
 from evenshard.sources.tables.text_rows import TextRows
 from evenshard.storage.files import File
 
-MAX_ROW = 64 << 20
 BLOCK_CELLS = 1 << 20  # memory goes by cells, not bytes
 MAX_BLOCK = 16 << 20
 HEAD = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True)
-class TextBlock:
-    file: File
+class TextFile:
+    file: File  # less a row of totals
     dialect: Dialect
+    head_size: int  # of the rows that the dialect was told from
+    block_size: int
+    plain: bool = False  # those rows need no tokenizer, so others may not either
+    watched: tuple[str, ...] = ()  # the columns whose later rows could show another decimal mark
+    awaits_a_point: bool = False  # it has semicolons, and no mark yet: 1.200 would need a decision
+    has_totals: bool = False
+
+    def head(self) -> bytes:
+        return self.file.read(self.dialect.start, self.head_size)
+
+    def head_rows(self) -> TextRows:
+        return TextRows(self.head(), self.dialect, self.file.name, self.dialect.line)
+
+    def first_cuts(self, whole: bool) -> list[Cut]:
+        """Of the first span, or of the `whole` file."""
+        dialect, stop = self.dialect, self.file.size if whole else cutting.SPAN
+        return list(cutting.cut(self.file, dialect, self.block_size, dialect.start, dialect.line, stop))
+
+    def blocks(self, ready: Mapping[int, list[Cut]]) -> list["TextBlock"]:
+        """`ready` is as for `all_cuts`."""
+        cuts = list(cutting.all_cuts(self.file, self.dialect, self.block_size, ready))
+        text, line, blocks = self, self.dialect.line, []
+        if more := max((cut.spare_used for cut in cuts), default=0):
+            text = dataclasses.replace(self, dialect=self.dialect.widened(more))
+        for cut in cuts:
+            blocks.append(TextBlock(text, cut.start, cut.size, line))
+            line += cut.lines
+        return blocks
+
+    def all_rows(self) -> Iterator[TextRows]:
+        """A whole pass in one task, for the rare questions that only all rows can answer."""
+        for block in self.blocks({}):
+            yield TextRows(
+                self.file.read(block.start, block.size), block.text.dialect, self.file.name, block.line
+            )
+
+    def marks(self, rows: TextRows | PlainRows) -> Marks:
+        return Marks.of(rows.texts(list(self.watched)), self.watched, self.dialect.syntax.separator)
+
+    def late_decimal_mark(self, rows: TextRows | PlainRows) -> str | None:
+        """The mark to read these rows by, which show something that the head did not."""
+        head, mark = self.marks(self.head_rows()), self.dialect.decimal
+        both = head + self.marks(rows)
+        try:
+            if both.decimal_mark("") == mark and both.marked.any() == head.marked.any():
+                return mark
+        except DataError:
+            pass  # other rows may settle it
+        every = _all_marks(self)
+        final = every.decimal_mark(self.file.name)
+        if (final == ",") != (mark == ",") and (head.marked & every.marked).any():
+            raise every.doubt(self.file.name)  # other blocks were read by the head's
+        return final
+
+
+@functools.lru_cache(4)
+def _all_marks(text: TextFile) -> Marks:
+    return functools.reduce(operator.add, map(text.marks, text.all_rows()))
+
+
+@dataclasses.dataclass(frozen=True)
+class TextBlock:
+    text: TextFile
     start: int
     size: int
     line: int
 
-    def rows(self, where: str, wanted: list[str]) -> TextRows:
-        return TextRows(self.file.read(self.start, self.size), self.dialect, where, self.line)
+    def rows(self, where: str, wanted: list[str]) -> TextRows | PlainRows:
+        data, dialect = self.text.file.read(self.start, self.size), self.text.dialect
+        plain = plain_rows(data, dialect, where, self.line) if self.text.plain else None
+        return plain or TextRows(data, dialect, where, self.line)
 
 
-def scan_text(file: File, options: Table, work: str) -> tuple[Dialect, dict[str, int], list[TextBlock]]:
-    """The dialect, what the first rows show of each column, and the blocks."""
+def scan_text(file: File, options: Table, work: str) -> TextFile:
     if options.charset not in (None, "utf-8"):
         file = _as_utf8(file, str(options.charset), work)
+    text = _from_head(file, options)
+    if not text.dialect.names:
+        return text
+    text = _without_totals(text)
+    if not options.decimal:
+        text = _with_decimal_mark(text, _inferred(options, text.dialect.names))
+    return dataclasses.replace(
+        text, plain=bool(plain_rows(text.head(), text.dialect, file.name, text.dialect.line))
+    )
+
+
+def scan_later_span(file: File, options: Table, start: int) -> list[Cut]:
+    try:
+        text = _from_head(file, options)
+        return cutting.cut_later_span(file, text.dialect, text.block_size, start)
+    except DataError:
+        return []  # the span is cut again in order, where the line's number is known
+
+
+def _from_head(file: File, options: Table) -> TextFile:
     head, dialect = _sniff(file, options)
-    if not dialect.names:
-        return dialect, {}, []
-    text = head[dialect.start :]
-    text = text if len(head) == file.size else text[: tokenizer.whole_records(text, dialect.syntax)]
-    rows = TextRows(text, dialect, file.name, dialect.line)
-    if not options.decimal and (names := _inferred(options, dialect.names)):
-        rows.find_decimal_mark(names)
-    if decimal := options.decimal or rows.decimal:
-        dialect = dataclasses.replace(dialect, decimal=decimal)
-        rows = TextRows(text, dialect, file.name, dialect.line)
-    width = len(dialect.names)
-    seen = rows.numbers(list(dialect.names), np.zeros(width, np.int64)).seen.tolist()
+    rows = head[dialect.start :]
+    rows = rows if len(head) == file.size else rows[: tokenizer.whole_records(rows, dialect.syntax)]
+    width = max(1, len(dialect.names))
+    records = len(
+        tokenizer.split(rows, dialect.syntax, file.name, dialect.line, width + dialect.spare).counts
+    )
     # Each column costs some fixed time in each block, so a wide table gets larger ones.
     block_cells = BLOCK_CELLS * (2 if width > 500 else 1)
-    size = min(MAX_BLOCK, int(block_cells * (len(text) + 1) / (max(rows.total, 1) * width)) + 1)
-    return dialect, dict(zip(dialect.names, seen, strict=True)), list(_blocks(file, dialect, size))
+    block_size = min(MAX_BLOCK, block_cells * (len(rows) + 1) // (max(records, 1) * width) + 1)
+    return TextFile(file, dataclasses.replace(dialect, decimal=options.decimal), len(rows), block_size)
+
+
+def _without_totals(text: TextFile) -> TextFile:
+    file, dialect = text.file, text.dialect
+    tail_start = max(dialect.start, file.size - text.head_size)
+    tail = file.read(tail_start)
+    at = totals.last_row_called_total(tail, dialect)
+    if at is None:
+        return text
+    above = dataclasses.replace(text, file=dataclasses.replace(file, size=tail_start + at), has_totals=True)
+    return above if totals.adds_up(tail[at:], dialect, above.all_rows) else text
+
+
+def _with_decimal_mark(text: TextFile, names: list[str]) -> TextFile:
+    if not names:
+        return text
+    text, where = dataclasses.replace(text, watched=tuple(names)), text.file.name
+    head, separator = text.head_rows(), text.dialect.syntax.separator
+    try:
+        mark = decimal_mark(head.texts(names), names, separator, where)
+    except DataError:
+        mark, text = _all_marks(text).decimal_mark(where), dataclasses.replace(text, watched=())
+    awaits = separator == ";" and bool(text.watched) and not mark and not text.marks(head).marked.any()
+    return dataclasses.replace(
+        text, dialect=dataclasses.replace(text.dialect, decimal=mark), awaits_a_point=awaits
+    )
 
 
 def _sniff(file: File, options: Table) -> tuple[bytes, Dialect]:
@@ -65,7 +171,7 @@ def _sniff(file: File, options: Table) -> tuple[bytes, Dialect]:
     size = HEAD
     while True:
         head, whole = file.read(0, size), size >= file.size
-        last = whole or size >= MAX_ROW
+        last = whole or size >= cutting.MAX_ROW
         if last or tokenizer.count_lines(head) > options.skip_lines + 20:
             dialect = sniff(
                 head,
@@ -81,7 +187,7 @@ def _sniff(file: File, options: Table) -> tuple[bytes, Dialect]:
             if dialect.names or whole:
                 return head, dialect
             if last:
-                raise _too_long(file, dialect.line)
+                raise cutting.too_long(file, dialect.line)
         size *= 4
 
 
@@ -97,31 +203,6 @@ def _inferred(options: Table, names: tuple[str, ...]) -> list[str]:
     wanted = wanted - meant(options.name_column, *(options.drop or ())) | meant(options.label)
     declared = declared_types(options, names)
     return [name for name in names if name in wanted and declared.get(name) != "string"]
-
-
-def _blocks(file: File, dialect: Dialect, size: int) -> Iterator[TextBlock]:
-    start, line = dialect.start, dialect.line
-    with storage.reader(file.path) as read_at:
-        while start < file.size:
-            length, wanted = file.size - start, size
-            while wanted < file.size - start:
-                text = read_at(wanted, file.offset + start)
-                if found := tokenizer.whole_records(text, dialect.syntax):
-                    length = found
-                    break
-                if wanted >= MAX_ROW:
-                    raise _too_long(file, line)
-                wanted = min(wanted * 4, MAX_ROW)
-            yield TextBlock(file, dialect, start, length, line)
-            start += length
-            line += tokenizer.count_lines(text, length) if start < file.size else 0
-
-
-def _too_long(file: File, line: int) -> DataError:
-    return DataError(
-        f"{file.name} line {line}: the row is over {MAX_ROW >> 20} MB, the limit. Does a quote open there "
-        "and never close? If quotes are ordinary characters here, pass --no-quotes"
-    )
 
 
 def _as_utf8(file: File, charset: str, work: str) -> File:

@@ -16,6 +16,7 @@ from evenshard.errors import DataError
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _SHORT_PADDING = 8
+_TAIL = 1 << 16
 _QUOTE_REMEDY = "close or double that quote, or pass --no-quotes if quotes are ordinary characters here"
 
 
@@ -98,6 +99,16 @@ def count_lines(text: bytes, size: int = -1) -> int:
 
 def whole_records(text: bytes, syntax: Syntax) -> int:
     """The length of the whole records in `text`, which starts with one and may stop anywhere."""
+    # If the tail ends alike whether it starts inside quotes or outside, the rest need not be looked at.
+    start = text.rfind(b"\n", 0, max(0, len(text) - _TAIL)) + 1
+    if start and syntax.quotes and b'"' in text:
+        end = _last_record_end(text[start:], syntax)
+        if end and end + 2 == _last_record_end(b'"\n' + text[start:], syntax):
+            return start + end
+    return _last_record_end(text, syntax)
+
+
+def _last_record_end(text: bytes, syntax: Syntax) -> int:
     opens, closes = _quoted(text, syntax)
     stop = len(text) - text.endswith(b"\r")  # its LF may follow
     end = text.rfind(b"\n", 0, stop)

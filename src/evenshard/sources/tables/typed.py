@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import uuid
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +18,23 @@ from evenshard.errors import DataError
 from evenshard.format.record_schema import Feature
 from evenshard.sources.tables import numbers
 from evenshard.sources.tables.dialect import unique_names
+from evenshard.sources.tables.float_precision import FloatRange
+from evenshard.sources.tables.numbers import Numbers
 from evenshard.sources.tables.row_options import Held
 from evenshard.storage.files import File
 
-PARQUET, ARROW = b"PAR1", b"ARROW1"
+_PARQUET, _ARROW, _STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 BLOCK_BYTES = 8 << 20
 _LARGEST = 4 * BLOCK_BYTES  # a file with larger row groups is cut up under `work`
 _CUT = ".evenshard-cut"
 UNSUPPORTED = "unsupported"
+
+
+def is_typed(file: File) -> bool:
+    start = file.read(0, 6)
+    # A CSV's first column may be called PAR1.
+    parquet = start.startswith(_PARQUET) and start[4:5] < b"\x20" and start[4:5] not in b"\t\r\n"
+    return parquet or start.startswith((_ARROW, _STREAM))
 
 
 def save_held(held: Held, work: str) -> tuple[Input, ...]:
@@ -45,7 +56,12 @@ def _size(rows: int, width: int, stored: int) -> int:
 
 
 def _decoded(array: pa.Array) -> pa.Array:
-    """Without dictionaries and string views, which few of Arrow's functions take."""
+    """Without dictionaries, string views, JSON and UUIDs, which few of Arrow's functions take."""
+    if isinstance(array.type, pa.UuidType):
+        texts = [value and str(uuid.UUID(bytes=value)) for value in array.storage.to_pylist()]
+        return pa.array(texts, pa.string())
+    if isinstance(array.type, pa.JsonType):
+        return _decoded(array.storage)
     if pa.types.is_dictionary(array.type):
         return _decoded(array.dictionary).take(array.indices)
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(array.type)
@@ -65,16 +81,18 @@ def _save(path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> No
                 writer.write_batch(decoded(batch.slice(start, step)))
 
 
+_Reader: TypeAlias = pq.ParquetFile | pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader
+
+
 @contextlib.contextmanager
-def _opened(file: File) -> Iterator[pq.ParquetFile | pa.ipc.RecordBatchFileReader]:
+def _opened(file: File) -> Iterator[_Reader]:
+    start = file.read(0, 4)
     try:
         with file.open() as handle:
-            parquet = handle.read(4) == PARQUET
-            yield (
-                pq.ParquetFile(handle, buffer_size=1 << 16, pre_buffer=False)
-                if parquet
-                else pa.ipc.open_file(handle)
-            )
+            if start == _PARQUET:
+                yield pq.ParquetFile(handle, buffer_size=1 << 16, pre_buffer=False)
+            else:
+                yield pa.ipc.open_stream(handle) if start == _STREAM else pa.ipc.open_file(handle)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):
             raise
@@ -98,43 +116,47 @@ class TypedBlock:
         return TypedRows(_flat(table).select(wanted), where, self.first)
 
 
-def scan_typed(
-    file: File, work: str
-) -> tuple[tuple[str, ...], dict[str, Feature], dict[str, int], list[TypedBlock]]:
-    """The names, the features of those that are neither numbers nor text, what is seen, and the blocks."""
-    with _opened(file) as reader:
-        if parquet := isinstance(reader, pq.ParquetFile):
-            schema, groups = reader.schema_arrow, map(reader.metadata.row_group, range(reader.num_row_groups))
-            parts = [(g.num_rows, _size(g.num_rows, g.num_columns, g.total_byte_size)) for g in groups]
-        else:
-            schema, batches = reader.schema, map(reader.get_batch, range(reader.num_record_batches))
-            parts = [(len(batch), _size(len(batch), len(schema), batch.nbytes)) for batch in batches]
-        if any(size > _LARGEST and rows > 1 for rows, size in parts) and not file.path.endswith(_CUT):
-            path = storage.join(work, "inflated", file.fingerprint() + _CUT)
-            step = min(1 + rows * BLOCK_BYTES // size for rows, size in parts if rows)
-            if parquet:
-                _save(path, schema, reader.iter_batches(step, use_threads=False))
-            else:
-                _save(path, schema, map(reader.get_batch, range(len(parts))))
-            saved = storage.stat(path)
-            assert saved is not None
-            return scan_typed(File(file.name, path, 0, saved.size, file.changed), work)
+def scan_typed(file: File, work: str) -> tuple[tuple[str, ...], dict[str, Feature], list[TypedBlock]]:
+    """The names, the features of those that are neither numbers nor text, and the blocks."""
+    file, schema, parts = _in_small_parts(file, work)
     rows, sizes = np.array(parts, np.int64).reshape(-1, 2).T
     firsts = columns.offsets_of(rows)
     blocks = [
         TypedBlock(file, range(start, stop), int(firsts[start]), int(sizes[start:stop].sum()))
         for start, stop in columns.batches(sizes, BLOCK_BYTES, len(sizes))
     ]
-    types = _flat(schema.empty_table()).schema
+    types = _flat(pa.Table.from_batches([], schema)).schema
     native = {field.name: feature for field in types if (feature := _native(field.name, field.type))}
-    names = [name for name in types.names if name not in native or native[name].dtype != UNSUPPORTED]
-    seen = {}
-    if blocks and names:
-        first = blocks[0].rows(file.name, names)
-        seen = dict(
-            zip(names, first.numbers(names, np.zeros(len(names), np.int64)).seen.tolist(), strict=True)
-        )
-    return tuple(types.names), native, seen, blocks
+    return tuple(types.names), native, blocks
+
+
+def _in_small_parts(file: File, work: str) -> tuple[File, pa.Schema, list[tuple[int, int]]]:
+    """The file, or a copy whose parts can be read singly. Also the rows and bytes of each part."""
+    path = storage.join(work, "inflated", file.fingerprint() + _CUT)
+    with _opened(file) as reader:
+        if isinstance(reader, pa.ipc.RecordBatchStreamReader):
+            _save(path, reader.schema, reader)
+        else:
+            schema, parts = _parts(reader)
+            if file.path.endswith(_CUT) or all(size <= _LARGEST or rows <= 1 for rows, size in parts):
+                return file, schema, parts
+            if isinstance(reader, pq.ParquetFile):
+                step = min(1 + rows * BLOCK_BYTES // size for rows, size in parts if rows)
+                _save(path, schema, reader.iter_batches(step, use_threads=False))
+            else:
+                _save(path, schema, map(reader.get_batch, range(len(parts))))
+    saved = storage.stat(path)
+    assert saved is not None
+    return _in_small_parts(File(file.name, path, 0, saved.size, file.changed), work)
+
+
+def _parts(reader: _Reader) -> tuple[pa.Schema, list[tuple[int, int]]]:
+    if isinstance(reader, pq.ParquetFile):
+        groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+        parts = [(g.num_rows, _size(g.num_rows, g.num_columns, g.total_byte_size)) for g in groups]
+        return reader.schema_arrow, parts
+    batches = map(reader.get_batch, range(reader.num_record_batches))
+    return reader.schema, [(len(b), _size(len(b), b.num_columns, b.nbytes)) for b in batches]
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -151,6 +173,8 @@ def _dtype(kind: pa.DataType) -> str:
     types = pa.types
     if types.is_dictionary(kind):
         return _dtype(kind.value_type)
+    if isinstance(kind, pa.UuidType | pa.JsonType):
+        return "string"
     if types.is_integer(kind) or types.is_duration(kind):
         return "int64"
     if types.is_floating(kind) or types.is_decimal(kind) or types.is_null(kind):
@@ -219,35 +243,33 @@ class TypedRows:
         items = items.fill_null(np.nan) if items.null_count else items
         return pa.ListArray.from_arrays(columns.offsets_of(lengths), items, mask=array.is_null())
 
-    def numbers(self, names: list[str], known: np.ndarray) -> "numbers.Numbers":
-        shape = (self.total, len(names))
-        values, exact, seen = np.full(shape, np.nan, order="F"), np.zeros(shape, np.int64, "F"), known.copy()
-        words = np.zeros(shape, bool, "F")
-        for i, name in enumerate(names):
-            array, own = self._array(name), known[i : i + 1]
-            if _is_list(array.type):
-                if _dtype(array.type.value_type) == "float32":
-                    seen[i] |= _read(array.flatten(), own).seen[0] | numbers.POINT
-            elif _dtype(array.type) != "bytes":
-                found = _read(array, own)
-                values[:, i], exact[:, i], seen[i] = found.values[:, 0], found.integers(0), found.seen[0]
-                words[:, i] = False if found.words is None else found.words[:, 0]
-        return numbers.Numbers(values, seen, words, exact)
+    def numbers(self, names: list[str], known: np.ndarray) -> Numbers:
+        return Numbers.beside([self._numbers(name, known[i : i + 1]) for i, name in enumerate(names)])
+
+    def _numbers(self, name: str, known: np.ndarray) -> Numbers:
+        array = self._array(name)
+        if not _is_list(array.type) and _dtype(array.type) != "bytes":
+            return _read(array, known)
+        none = np.full((self.total, 1), np.nan)
+        if not _is_list(array.type) or _dtype(array.type.value_type) != "float32":
+            return Numbers(none, known | numbers.GAP, [FloatRange()])
+        items = _read(array.flatten(), known)
+        return Numbers(none, items.seen | numbers.POINT | numbers.GAP, items.ranges)
 
 
-def _read(array: pa.Array, known: np.ndarray) -> numbers.Numbers:
+def _read(array: pa.Array, known: np.ndarray) -> Numbers:
     if pa.types.is_decimal(array.type) or _dtype(array.type) == "string":
         found = numbers.parse(array.cast(pa.string()).fill_null(""), known)
         if _dtype(array.type) == "string":  # text stays text, unless --types says otherwise
             found.seen[0] |= numbers.TEXT
         return found
     values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[:, None]
-    seen = known | numbers.survey(values, known)
+    seen, ranges = numbers.survey(values, known)
     if not pa.types.is_integer(array.type):
         seen |= numbers.POINT * pa.types.is_floating(array.type)
         seen |= numbers.HUGE * (np.abs(values) >= 2.0**63).any()
-        return numbers.Numbers(values, seen)
+        return Numbers(values, seen, ranges)
     integers = array.fill_null(0).to_numpy()[:, None]
     fits = integers <= np.iinfo(np.int64).max
     seen |= numbers.NUMBER | numbers.HUGE * (not fits.all())
-    return numbers.Numbers(values, seen, None, np.where(fits, integers, 0).astype(np.int64))
+    return Numbers(values, seen, ranges, None, np.where(fits, integers, 0).astype(np.int64))
