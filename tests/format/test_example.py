@@ -31,6 +31,17 @@ def test_bytes_equal_protobufs(data, kind, nested, key):
     assert rope.lengths.tolist() == list(map(len, expected))
 
 
+@given(st.integers(-(2**63), 2**63 - 4), st.lists(st.integers(0, 3), min_size=16, max_size=40), st.booleans())
+def test_columns_of_few_values_or_lengths_equal_protobufs_too(least, steps, gaps):
+    integers = [None if gaps and not step else least + step for step in steps]
+    texts = [None if gaps and step == 1 else b"x" * (120 + step) for step in steps]
+    for kind, rows in ("int64_list", integers), ("bytes_list", texts):
+        features = [tf.train.Feature(**({} if row is None else {kind: {"value": [row]}})) for row in rows]
+        expected = [tf.train.Example(features={"feature": {"k": f}}).SerializeToString() for f in features]
+        rope = example.examples([example.feature("k", pa.array(rows, KINDS[kind][0]))])
+        assert (rope.joined().to_pylist(), rope.lengths.tolist()) == (expected, list(map(len, expected)))
+
+
 def test_float64_is_stored_as_its_bytes():
     (payload,) = example.examples([example.feature("t", pa.array([1700000000.25]))]).joined().to_pylist()
     (value,) = tf.train.Example.FromString(payload).features.feature["t"].bytes_list.value

@@ -1,20 +1,25 @@
-"""Encodes columns as tf.train.Example, a whole batch at a time."""
+"""Encodes columns as tf.train.Example, a whole batch at a time.
+
+A build asks for the records' lengths long before their bytes, so the bytes are made only when they are needed.
+"""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from evenshard.common import columns
+from evenshard.format.interleave import Lookup, fused
 from evenshard.format.rope import Rope
 
 # Field tags in Feature.
 BYTES, FLOAT, INT64 = b"\x0a", b"\x12", b"\x1a"
+_FEW = 4  # rows for each distinct value, from which a table of whole entries is quicker than encoding each
 
 
 def examples(features: Iterable[Rope]) -> Rope:
-    return Rope.concat(features).prefixed(_first_field)
+    return fused(_prefixed(Rope.concat(features), _first_field))
 
 
 def feature(key: str, column: columns.Column) -> Rope:
@@ -25,23 +30,46 @@ def feature(key: str, column: columns.Column) -> Rope:
     array = columns.whole(column)
     null = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
     if pa.types.is_nested(array.type):
-        values, counts = columns.unlist(array)
-    else:
-        values = array if null is None else array.drop_null()
-        counts = np.ones(len(array), np.int64) if null is None else (~null).astype(np.int64)
+        return _list_feature(key, array, null)
+    if pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
+        filled = array if null is None else array.fill_null(pa.scalar(0).cast(array.type))
+        return _integer_feature(key, filled.to_numpy(zero_copy_only=False).astype(np.int64, copy=False), null)
+    if pa.types.is_floating(array.type):
+        counts = np.ones(len(array), bool) if null is None else ~null
+        return _float_feature(key, array.drop_null(), counts, null)
+    return bytes_feature(key, Rope.of(array), null)
+
+
+def _list_feature(key: str, array: pa.Array, null: np.ndarray | None) -> Rope:
+    values, counts = columns.unlist(array)
+    if pa.types.is_floating(values.type):
+        return _float_feature(key, values, counts, null)
     starts = columns.offsets_of(counts)
     if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
-        data, ends = varints(values.to_numpy(zero_copy_only=False))
-        return _entry(key, INT64, Rope.of(columns.binary(data, ends[starts])), null)
-    if pa.types.is_floating(values.type):
-        wide = values.type == pa.float64()
-        floats = values.to_numpy(zero_copy_only=False).astype("<f8" if wide else "<f4", copy=False)
-        body = Rope.of(columns.binary(floats.view(np.uint8), starts * floats.itemsize))
-        return _entry(key, BYTES if wide else FLOAT, body, null)
-    if not pa.types.is_nested(array.type):
-        return bytes_feature(key, Rope.of(array), null)
-    data, ends = columns.unbinary(Rope.of(values).prefixed(_first_field).joined())
+        integers = values.to_numpy(zero_copy_only=False)
+        ends = columns.offsets_of(_varint_sizes(integers))[starts]
+        body = Rope((lambda: columns.binary(_varints(integers), ends),), np.diff(ends))
+        return _entry(key, INT64, body, null)
+    data, ends = columns.unbinary(_prefixed(Rope.of(values), _first_field).joined())
     return _entry(key, BYTES, Rope.of(columns.binary(data, ends[starts])), null, delimited=True)
+
+
+def _float_feature(key: str, values: pa.Array, counts: np.ndarray, null: np.ndarray | None) -> Rope:
+    wide = values.type == pa.float64()
+    floats = values.to_numpy(zero_copy_only=False).astype("<f8" if wide else "<f4", copy=False)
+    ends = columns.offsets_of(counts) * floats.itemsize
+    body = Rope((columns.binary(floats.view(np.uint8), ends),), np.diff(ends))
+    return _entry(key, BYTES if wide else FLOAT, body, null)
+
+
+def _integer_feature(key: str, values: np.ndarray, null: np.ndarray | None) -> Rope:
+    least, most = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+    if null is None and (most - least + 1) * _FEW <= len(values):
+        return Lookup(_integer_feature(key, least + np.arange(most - least + 1), None), values - least).rope()
+    present, sizes = values if null is None else values[~null], _varint_sizes(values)
+    sizes = sizes if null is None else sizes * ~null
+    body = Rope((lambda: columns.binary(_varints(present), columns.offsets_of(sizes)),), sizes)
+    return _entry(key, INT64, body, null)
 
 
 def bytes_feature(key: str, value: Rope, null: np.ndarray | None = None) -> Rope:
@@ -51,7 +79,7 @@ def bytes_feature(key: str, value: Rope, null: np.ndarray | None = None) -> Rope
 
 def bytes_list_feature(key: str, values: list[Rope]) -> Rope:
     """The same number of bytes values in every record."""
-    return _entry(key, BYTES, Rope.concat(v.prefixed(_first_field) for v in values), None, delimited=True)
+    return _entry(key, BYTES, Rope.concat(_prefixed(v, _first_field) for v in values), None, delimited=True)
 
 
 def float_entry(key: str) -> bytes:
@@ -68,7 +96,17 @@ def _entry(
     keep_empty: bool = False,
 ) -> Rope:
     """One entry of the Features map. All that comes before the values depends on their length alone."""
-    return body.prefixed(functools.partial(_entry_head, key, kind, delimited, keep_empty), null)
+    return _prefixed(body, functools.partial(_entry_head, key, kind, delimited, keep_empty), null)
+
+
+def _prefixed(body: Rope, prefix: Callable[[int], bytes], null: np.ndarray | None = None) -> Rope:
+    """As `Rope.prefixed`. Where lengths lie close together, a table gives the prefixes, and only on demand."""
+    lengths = body.lengths if null is None else np.where(null, -1, body.lengths)
+    least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    if least == most or (most - least) * _FEW > len(lengths):
+        return body.prefixed(prefix, null)
+    heads = Rope.of(pa.array(list(map(prefix, range(least, most + 1)))))
+    return Rope.concat([Lookup(heads, lengths - least).rope(), body])
 
 
 @functools.lru_cache(1 << 16)
@@ -97,15 +135,21 @@ def varint(value: int) -> bytes:
     return bytes(out)
 
 
-def varints(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The varints of `values` end to end, and their offsets."""
-    rest = values.astype(np.int64).view(np.uint64)
+def _varint_sizes(values: np.ndarray) -> np.ndarray:
+    unsigned, sizes = values.astype(np.int64, copy=False).view(np.uint64), np.ones(len(values), np.uint8)
+    for bits in range(7, int(unsigned.max(initial=0)).bit_length(), 7):
+        sizes += unsigned >= np.uint64(1 << bits)
+    return sizes.astype(np.int64)
+
+
+def _varints(values: np.ndarray) -> np.ndarray:
+    """End to end."""
+    rest = values.astype(np.int64, copy=False).view(np.uint64)
     width = len(varint(int(rest.max(initial=0))))
-    digits = np.empty((len(rest), width), np.uint8)
-    used = np.ones((len(rest), width + 1), bool)
-    for place in range(width):
+    digits, used = np.empty((len(rest), width), np.uint8), np.ones((len(rest), width), bool)
+    for place in range(width - 1):
         low, rest = rest.astype(np.uint8) & 127, rest >> np.uint64(7)
         used[:, place + 1] = more = rest != 0
         digits[:, place] = low | (more.view(np.uint8) << 7)
-    data = digits[used[:, :width]]
-    return data, np.concatenate([[0], np.flatnonzero(data < 128) + 1])
+    digits[:, -1] = rest
+    return digits[used]

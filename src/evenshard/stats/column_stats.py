@@ -52,8 +52,12 @@ def _is_text(feature: Feature) -> bool:
     return feature.dtype in ("string", "bytes")
 
 
+def _is_scalar(feature: Feature) -> bool:
+    return not feature.shape and not _is_text(feature) and "complex" not in feature.dtype
+
+
 def _scalars(features: Sequence[Feature]) -> list[Feature]:
-    return [f for f in features if not f.shape and not _is_text(f) and "complex" not in f.dtype]
+    return list(filter(_is_scalar, features))
 
 
 def elements(column: columns.Column, feature: Feature) -> np.ndarray:
@@ -71,42 +75,58 @@ def elements(column: columns.Column, feature: Feature) -> np.ndarray:
 
 
 def measure_columns(table: pa.Table, features: Sequence[Feature], sampled: np.ndarray) -> dict[str, Any]:
-    """For the features that `table` has columns of. `tally.merge` adds the results up."""
+    """For the features that `table` has columns of. `accumulators.merge` adds the results up."""
     by_name = dict(zip(table.column_names, table.columns, strict=True))
     features = [feature for feature in features if feature.name in by_name]
-    found: dict[str, Any] = {"records": len(table), "sampled": int(sampled.sum()), "numbers": {}, "texts": {}}
-    found["absent"] = {feature.name: by_name[feature.name].null_count for feature in features}
-    found["long"], found["lengths"] = {}, {}
+    measured: dict[str, Any] = {"records": len(table), "sampled": int(sampled.sum())}
+    measured["absent"] = {feature.name: by_name[feature.name].null_count for feature in features}
+    measured |= {"numbers": {}, "texts": {}, "long": {}, "lengths": {}}
     if scalars := _scalars(features):
-        matrix = np.full((len(table), len(scalars)), np.nan, order="F")
-        for i, feature in enumerate(scalars):
-            column = by_name[feature.name]
-            values = elements(column, feature)
-            rows = column.is_valid().to_numpy(zero_copy_only=False) if column.null_count else slice(None)
-            matrix[rows, i] = values
-            if values.dtype.kind in "iu" and values.itemsize == 8 and len(values):
-                # Beyond 2**53, the matrix has lost their last digits.
-                found["long"][feature.name] = _Extremes(values.min(), values.max())
-        found["numbers"][_SCALARS] = measure_matrix(matrix) | {"sample": [matrix[sampled]]}
+        matrix, measured["long"] = _scalar_matrix(by_name, scalars, len(table))
+        measured["numbers"][_SCALARS] = measure_matrix(matrix) | {"sample": [matrix[sampled]]}
     for feature in features:
+        if _is_scalar(feature):
+            continue
         column = columns.whole(by_name[feature.name])
         if feature.shape and not feature.columns and column.null_count < len(column):
-            found["lengths"][feature.name] = _lengths(column, feature)
+            measured["lengths"][feature.name] = _lengths(column, feature)
         if _is_text(feature):
-            found["texts"][feature.name] = _measure_texts(column, feature, sampled)
+            measured["texts"][feature.name] = _measure_texts(column, feature, sampled)
         elif feature.columns and not column.null_count:
             matrix = elements(column, feature).reshape(len(column), len(feature.columns))
-            found["numbers"][feature.name] = measure_matrix(matrix) | {"sample": [matrix[sampled]]}
-        elif feature.shape or "complex" in feature.dtype:
-            values, some = (
-                elements(c, feature) for c in (column, column if sampled.all() else column.filter(sampled))
-            )
-            if len(some) > (most := _SAMPLED_ELEMENTS * found["sampled"]):
-                some = some[np.random.default_rng(0).integers(len(some), size=most)]
-            if "complex" in feature.dtype:
-                values, some = np.abs(values), np.abs(some)
-            found["numbers"][feature.name] = measure_matrix(values[:, None]) | {"sample": [some[:, None]]}
-    return found
+            measured["numbers"][feature.name] = measure_matrix(matrix) | {"sample": [matrix[sampled]]}
+        else:
+            measured["numbers"][feature.name] = _measure_tensors(column, feature, sampled)
+    return measured
+
+
+def _scalar_matrix(
+    by_name: dict[str, columns.Column], scalars: list[Feature], rows: int
+) -> tuple[np.ndarray, dict[str, _Extremes]]:
+    """Also the extremes of 64-bit integers, whose last digits the matrix loses beyond 2**53."""
+    matrix, long = np.empty((rows, len(scalars)), order="F"), {}
+    for i, feature in enumerate(scalars):
+        column = by_name[feature.name]
+        values = elements(column, feature)
+        if column.null_count:
+            matrix[:, i] = np.nan
+            matrix[:, i][column.is_valid().to_numpy(zero_copy_only=False)] = values
+        else:
+            matrix[:, i] = values
+        if values.dtype.kind in "iu" and values.itemsize == 8 and len(values):
+            long[feature.name] = _Extremes(values.min(), values.max())
+    return matrix, long
+
+
+def _measure_tensors(column: pa.Array, feature: Feature, sampled: np.ndarray) -> dict[str, Any]:
+    """Over all their elements."""
+    values = elements(column, feature)
+    some = values if sampled.all() else elements(column.filter(sampled), feature)
+    if len(some) > (most := _SAMPLED_ELEMENTS * int(sampled.sum())):
+        some = some[np.random.default_rng(0).integers(len(some), size=most)]
+    if "complex" in feature.dtype:
+        values, some = np.abs(values), np.abs(some)
+    return measure_matrix(values[:, None]) | {"sample": [some[:, None]]}
 
 
 def _lengths(column: pa.Array, feature: Feature) -> _Extremes:
@@ -122,40 +142,43 @@ def measure_matrix(matrix: np.ndarray) -> dict[str, Any]:
     """Of each column. NaN is missing, and infinities are counted apart."""
     rows, width = matrix.shape
     step = max(_CHUNK // width, 1024 if matrix.flags.f_contiguous else 64)
-    parts, gaps, zeros = [], np.zeros(width, np.int64), np.zeros(width, np.int64)
     with np.errstate(invalid="ignore", over="ignore"):
-        for start in range(0, max(rows, 1), step):
-            own = matrix[start : start + step]
-            part, count, odd = own.astype(np.float64), np.full(width, len(own)), None
-            least, most = np.full(width, np.inf), np.full(width, -np.inf)
-            if len(own):
-                least, most = own.min(axis=0).astype(np.float64), own.max(axis=0).astype(np.float64)
-            if not own.all():
-                zeros += len(own) - np.count_nonzero(own, axis=0 if width > 1 else None)
-            if not np.isfinite(least + most).all():
-                gaps += np.isnan(part).sum(axis=0)
-                odd = ~np.isfinite(part)
-                count -= odd.sum(axis=0)
-                part[odd] = np.nan
-                least, most = np.fmin.reduce(part, initial=np.inf), np.fmax.reduce(part, initial=-np.inf)
-                part[odd] = 0
-            mean = part.sum(axis=0) / np.maximum(count, 1)
-            if own.itemsize == width == 1:  # pixels: whole sums are exact, in whatever order BLAS adds
-                squares = part[:, 0] @ part[:, 0] - count * mean**2
-            else:
-                part -= mean
-                if odd is not None:
-                    part[odd] = 0
-                squares = np.einsum("ij,ij->j", part, part)
-            parts.append((count, mean, squares / np.maximum(count, 1), least, most))
-    count, mean, variance, least, most = map(np.stack, zip(*parts, strict=True))
+        chunks = [_measure_chunk(matrix[start : start + step]) for start in range(0, max(rows, 1), step)]
+    count, mean, variance, least, most, gaps, zeros = map(np.stack, zip(*chunks, strict=True))
     return {
         "values": rows,
-        "gaps": gaps,
-        "zeros": zeros,
+        "gaps": gaps.sum(axis=0),
+        "zeros": zeros.sum(axis=0),
         "moments": Moments.pooled(count, mean, variance),
         "extremes": _Extremes(least.min(axis=0), most.max(axis=0)),
     }
+
+
+def _measure_chunk(chunk: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Count, mean, variance, least and most of each column's finite values; then its gaps and its zeros."""
+    rows, width = chunk.shape
+    values, count, odd = chunk.astype(np.float64), np.full(width, rows), None
+    least, most = np.full(width, np.inf), np.full(width, -np.inf)
+    gaps, zeros = np.zeros((2, width), np.int64)
+    if rows:
+        least, most = chunk.min(axis=0).astype(np.float64), chunk.max(axis=0).astype(np.float64)
+    if not chunk.all():
+        zeros += rows - np.count_nonzero(chunk, axis=0 if width > 1 else None)
+    if not np.isfinite(least + most).all():
+        gaps, odd = np.isnan(values).sum(axis=0), ~np.isfinite(values)
+        count -= odd.sum(axis=0)
+        values[odd] = np.nan
+        least, most = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        values[odd] = 0
+    mean = values.sum(axis=0) / np.maximum(count, 1)
+    if chunk.itemsize == width == 1:  # pixels: whole sums are exact, in whatever order BLAS adds
+        squares = values[:, 0] @ values[:, 0] - count * mean**2
+    else:
+        values -= mean
+        if odd is not None:
+            values[odd] = 0
+        squares = np.einsum("ij,ij->j", values, values)
+    return count, mean, squares / np.maximum(count, 1), least, most, gaps, zeros
 
 
 def _measure_texts(column: pa.Array, feature: Feature, sampled: np.ndarray) -> dict[str, Any]:
@@ -236,32 +259,47 @@ def _describe(
     }
     ordered = ordered.astype(np.float64)
     ordered = ordered[np.searchsorted(ordered, least) : np.searchsorted(ordered, most, "right")]
-    size = entry["sample"] = len(ordered)
-    if not size:
-        return entry
+    entry["sample"] = len(ordered)
+    if len(ordered):
+        entry |= _quantiles(ordered, finite, records)
+        entry["histogram"] = _histogram(ordered, least, most, integer)
+        if integer and max(-least, most) < 2**53:
+            entry |= _commonest(ordered, finite)
+    return entry
+
+
+def _quantiles(ordered: np.ndarray, values: int, records: int) -> dict[str, Any]:
+    """From a sorted sample of `values` values, which came from `records` records."""
+    size = len(ordered)
     ranks = np.multiply(QUANTILES, size - 1)
     low, share = ranks.astype(np.int64), ranks % 1
     quantiles = ordered[low] + (ordered[np.minimum(low + 1, size - 1)] / 2 - ordered[low] / 2) * share * 2
-    entry["quantiles"] = dict(zip(map(str, QUANTILES), quantiles.tolist(), strict=True))
     # The elements of one record are not independent, so they count as one.
     independent = max(1, min(size, records))
-    entry["quantile_error"] = 0.0 if size == finite else min(1.0, math.sqrt(math.log(200) / 2 / independent))
+    return {
+        "quantiles": dict(zip(map(str, QUANTILES), quantiles.tolist(), strict=True)),
+        "quantile_error": 0.0 if size == values else min(1.0, math.sqrt(math.log(200) / 2 / independent)),
+    }
+
+
+def _histogram(ordered: np.ndarray, least: float, most: float, integer: bool) -> dict[str, Any]:
     if integer and most - least < BINS and abs(most) < 2**52:
         edges = np.arange(least - 0.5, most + 1)
     else:
         steps = np.linspace(0, 1, BINS + 1 if most > least else 2)
         edges = np.maximum.accumulate(least * (1 - steps) + most * steps)
-    counts = np.diff(np.searchsorted(ordered, edges[1:-1]), prepend=0, append=size)
-    entry["histogram"] = {"edges": edges.tolist(), "counts": counts.tolist()}
-    if integer and max(-least, most) < 2**53:
-        starts = columns.runs(ordered)
-        top = np.argsort(-np.diff(starts), kind="stable")[:TOP]
-        entry["top"] = [
-            {"value": int(ordered[starts[k]]), "count": round((starts[k + 1] - starts[k]) * finite / size)}
-            for k in top.tolist()
-        ]
-        entry["top_exact"] = size == finite
-    return entry
+    counts = np.diff(np.searchsorted(ordered, edges[1:-1]), prepend=0, append=len(ordered))
+    return {"edges": edges.tolist(), "counts": counts.tolist()}
+
+
+def _commonest(ordered: np.ndarray, values: int) -> dict[str, Any]:
+    starts = columns.runs(ordered)
+    counts = np.diff(starts)
+    top = [
+        {"value": int(ordered[starts[k]]), "count": round(counts[k] * values / len(ordered))}
+        for k in np.argsort(-counts, kind="stable")[:TOP].tolist()
+    ]
+    return {"top": top, "top_exact": len(ordered) == values}
 
 
 def _describe_texts(found: dict[str, Any], absent: int) -> dict[str, Any]:

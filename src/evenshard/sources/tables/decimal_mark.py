@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +44,8 @@ class Marks:
             for column in np.flatnonzero(marked.any(axis=0)).tolist()
         }
         flags = (commas, points & present, not_point, not_comma, not_point & not_comma)
-        commas, points, not_point, not_comma, words = (each.any(axis=0) for each in flags)
+        by_column: list[Any] = [each.any(axis=0) for each in flags]
+        commas, points, not_point, not_comma, words = by_column
         return Marks(names, separator, commas, points, not_point, not_comma, words, examples)
 
     def __add__(self, other: "Marks") -> "Marks":

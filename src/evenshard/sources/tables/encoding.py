@@ -120,7 +120,7 @@ def value_hashes(column: pa.Array) -> np.ndarray:
         filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
         values = filled.to_numpy(zero_copy_only=False)
         bits = values.view(f"u{values.itemsize}").astype(np.uint64)
-    elif len(pc.unique(column[:200])) < 100:
+    elif _repeats_itself(column):
         coded = column.dictionary_encode(null_encoding="encode")
         bits = hashing.hash_texts(coded.dictionary)[coded.indices.to_numpy()]
     else:
@@ -128,3 +128,9 @@ def value_hashes(column: pa.Array) -> np.ndarray:
     if column.null_count:
         bits[numbers.mask(column.is_null())] = 0x9E3779B97F4A7C15
     return bits
+
+
+def _repeats_itself(texts: pa.Array) -> bool:
+    """Whether it is quicker to hash each distinct value once."""
+    first = texts[:2000]
+    return texts.nbytes < _LARGE_TEXT * len(texts) and len(pc.unique(first)) < 0.75 * len(first)

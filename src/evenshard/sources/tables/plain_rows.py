@@ -16,7 +16,7 @@ from evenshard.sources.tables.dialect import Dialect
 from evenshard.sources.tables.numbers import Numbers
 
 _WIDEST = 100  # columns; beyond that, handling each on its own costs more than Arrow saves
-_SPACE, _TAB, _QUOTE = b' \t"'
+_SPACE, _TAB = b" \t"
 
 
 class PlainRows:
@@ -87,12 +87,11 @@ def _read(text: bytes, dialect: Dialect) -> list[pa.Array] | None:
 
 def _quotes_enclose_cells(text: bytes, separator: str) -> bool:
     """Whether each quote opens a cell, closes one, or is doubled inside one. The text ends in a line end."""
-    data = np.frombuffer(text, np.uint8)
-    quotes = np.flatnonzero(data == _QUOTE)
-    borders = np.zeros(256, bool)
-    borders[list(b'\r\n"' + separator.encode())] = True
-    beside = np.concatenate([data[quotes[::2] - 1], data[quotes[1::2] + 1]])
-    return len(quotes) % 2 == 0 and bool(borders[beside].all())
+    data, quotes = np.frombuffer(text, np.uint8), tokenizer.places_of(text, b'"')
+    quotes[::2] -= 1
+    quotes[1::2] += 1
+    beside = data.take(quotes).tobytes()
+    return len(quotes) % 2 == 0 and not beside.translate(None, b'\r\n"' + separator.encode())
 
 
 def _is_padded(cells: pa.Array) -> bool:

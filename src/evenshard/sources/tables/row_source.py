@@ -82,8 +82,6 @@ class Rows:
 
 
 class RowSource:
-    keeps_duplicates_together = False
-
     def __init__(self, build: Build, held: bool) -> None:
         self.held, self.resplit, self.keep_na = held, build.resplit, build.keep_na
         self.group_pattern, self.group_column = build.group_pattern, build.group_column

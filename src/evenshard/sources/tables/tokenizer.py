@@ -17,6 +17,7 @@ from evenshard.errors import DataError
 _LF, _CR, _QUOTE = b'\n\r"'
 _SHORT_PADDING = 8
 _TAIL = 1 << 16
+_CHUNK = 1 << 18  # bytes compared at a time, so that the masks stay in the cache
 _QUOTE_REMEDY = "close or double that quote, or pass --no-quotes if quotes are ordinary characters here"
 
 
@@ -90,7 +91,7 @@ def _unescaped(texts: pa.Array, escaped: np.ndarray) -> pa.Array:
 def count_lines(text: bytes, size: int = -1) -> int:
     """The line ends in `text`, or in its first `size` bytes: LF, CRLF or CR."""
     data = np.frombuffer(text, np.uint8, size)
-    count = np.count_nonzero(data == _LF)
+    count = sum(np.count_nonzero(data[at : at + _CHUNK] == _LF) for at in range(0, len(data), _CHUNK))
     if b"\r" in text:
         returns = np.flatnonzero(data == _CR)
         count += np.count_nonzero(data.take(returns + 1, mode="clip") != _LF)
@@ -161,7 +162,7 @@ def _bounds(
 ) -> tuple[_Bounds, np.ndarray]:
     """Also where all lines end, if some end inside quotes."""
     data = np.frombuffer(text, np.uint8)
-    marks = np.flatnonzero(_among(text, b"\n\r" + syntax.separators))
+    marks = places_of(text, b"\n\r" + syntax.separators)
     stops = _outside(marks, opens, closes)
     ending = data.take(stops)
     starts, stops = np.zeros(len(stops), np.int32), stops.astype(np.int32)
@@ -239,18 +240,24 @@ def check_utf8(text: bytes, where: str, line: int) -> None:
         ) from None
 
 
-def _among(text: bytes, wanted: bytes) -> np.ndarray:
-    data = np.frombuffer(text, np.uint8)
+def places_of(text: bytes, wanted: bytes) -> np.ndarray:
+    """Where any of these bytes stands."""
+    data, present = np.frombuffer(text, np.uint8), bytes(byte for byte in wanted if byte in text)
+    chunks = range(0, len(data) if present else 0, _CHUNK)
+    places = [np.flatnonzero(_among(data[at : at + _CHUNK], present)) + at for at in chunks]
+    return np.concatenate(places) if places else np.empty(0, np.intp)
+
+
+def _among(data: np.ndarray, wanted: bytes) -> np.ndarray:
     mask = data == wanted[0]
     for byte in wanted[1:]:
-        if byte in text:
-            mask |= data == byte
+        mask |= data == byte
     return mask
 
 
 def _runs(text: bytes, wanted: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Where each run of these bytes starts and stops. There must be one."""
-    places = np.flatnonzero(_among(text, wanted))
+    places = places_of(text, wanted)
     apart = np.flatnonzero(np.diff(places) > 1)
     return places[np.append(0, apart + 1)], places[np.append(apart, -1)] + 1
 
@@ -264,7 +271,7 @@ def _past(text: bytes, places: np.ndarray, padding: bytes, forwards: bool) -> np
     for step in range(_SHORT_PADDING + 1):
         at = places[moving] if step else places
         beside = data.take(at if forwards else at - 1, mode="clip")
-        moving = moving[_among(beside.tobytes(), padding) & (forwards | (at > 0))]
+        moving = moving[_among(beside, padding) & (forwards | (at > 0))]
         if not len(moving):
             return places
         if step < _SHORT_PADDING:
@@ -282,7 +289,7 @@ def _quoted(text: bytes, syntax: Syntax) -> tuple[np.ndarray, np.ndarray]:
     data = np.frombuffer(text, np.uint8)
     starts, stops = _runs(text, b'"')
     before = _past(text, starts, syntax.padding, forwards=False)
-    leading = (before == 0) | _among(data[before - 1].tobytes(), b"\n\r" + syntax.separators)
+    leading = (before == 0) | _among(data.take(before - 1), b"\n\r" + syntax.separators)
     # An even run of quotes changes nothing. An odd run after a separator opens or closes a field, and
     # any other odd run leaves us outside: so being inside is a parity since the last of those.
     odd = (stops - starts) & 1 == 1
