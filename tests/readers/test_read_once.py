@@ -22,10 +22,13 @@ def numbers(batches):
 @given(
     st.integers(1, 200), st.integers(1, 12), st.integers(1, 9), st.booleans(), st.booleans(), st.booleans()
 )
-def test_ranks_share_every_record_once_in_equal_steps(records, size, world, shuffle, drop_last, even_steps):
+def test_ranks_share_every_record_once_in_equal_steps(
+    records, size, world, interleaved, drop_last, even_steps
+):
     try:
         samplers = [
-            Sampler(records, size, shuffle, 1, rank, world, drop_last, even_steps) for rank in range(world)
+            Sampler(records, size, rank, world, drop_last, even_steps, interleaved=interleaved)
+            for rank in range(world)
         ]
     except UsageError as error:
         if drop_last:
@@ -34,7 +37,7 @@ def test_ranks_share_every_record_once_in_equal_steps(records, size, world, shuf
             assert even_steps and "drop_last=True" in str(error) and "even_steps=False" in str(error)
             assert not any(steps * world <= records <= steps * world * size for steps in range(records + 1))
         return
-    batches = [each.tolist() for sampler in samplers for each in sampler.positions(3, range(sampler.steps))]
+    batches = [sampler.slots(step).tolist() for sampler in samplers for step in range(sampler.steps)]
     seen = sum(batches, [])
     assert len(set(seen)) == len(seen) and set(seen) <= set(range(records))
     assert all(len(batch) == size if drop_last else 1 <= len(batch) <= size for batch in batches)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ JPEG_MAGIC = b"\xff\xd8\xff"
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 # Channels by PNG colour type. A palette has four where it has transparency.
 PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
+_OPENCV_TYPES = frozenset(map(np.dtype, ("uint8", "uint16", "int16", "float32", "float64")))
 
 
 def decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
@@ -144,16 +146,29 @@ def resize(image: np.ndarray, height: int, width: int, nearest: bool = False) ->
         return image
     shrinks = height <= image.shape[0] and width <= image.shape[1]
     method = cv2.INTER_NEAREST_EXACT if nearest else cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    native = image.dtype.name in ("uint8", "uint16", "int16", "float32", "float64")
-    source = image if native else image.astype(np.float64)
+    steps = [Resampling(height, width, method)]
     halves = zip((height, width), image.shape, strict=False)
     if image.dtype == np.uint8 and not nearest and all(to < side <= 4 * to for to, side in halves):
         # The area filter is slow but for exact halves. A bilinear step to twice the size skips no pixel here.
-        source = _resized(source, 2 * height, 2 * width, cv2.INTER_LINEAR)
-    resized = _resized(source, height, width, method)
-    return (
-        resized if native else (resized if image.dtype.kind == "f" else resized.round()).astype(image.dtype)
-    )
+        steps.insert(0, Resampling(2 * height, 2 * width, cv2.INTER_LINEAR))
+    return resample(image, *steps)
+
+
+class Resampling(NamedTuple):
+    height: int
+    width: int
+    method: int  # OpenCV's
+
+
+def resample(image: np.ndarray, *steps: Resampling) -> np.ndarray:
+    """Any number of channels, any type."""
+    native = image.dtype in _OPENCV_TYPES
+    resized = image if native else image.astype(np.float64)
+    for step in steps:
+        resized = _resized(resized, *step)
+    if native:
+        return resized
+    return (resized if image.dtype.kind == "f" else resized.round()).astype(image.dtype)
 
 
 def _resized(image: np.ndarray, height: int, width: int, method: int) -> np.ndarray:

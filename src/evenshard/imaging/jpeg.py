@@ -11,10 +11,9 @@ import simplejpeg
 from evenshard.errors import BadRecord
 from evenshard.imaging import decoding
 from evenshard.imaging.header import Header, exif_orientation
-from evenshard.imaging.jpeg_segments import END, SCAN, next_marker, tidied
+from evenshard.imaging.jpeg_segments import END, FRAMES, SCAN, next_marker, tidied
 
 QUALITY = 95
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PORTABLE = (0xC0, 0xC1, 0xC2)  # Huffman baseline, extended and progressive
 _STDERR = threading.Lock()
 
@@ -43,7 +42,7 @@ def _parse_header(data: bytes) -> tuple[Header, int]:
             if marker in (SCAN, END):
                 break
             end = at + 2 + (data[at + 2] << 8 | data[at + 3])
-            if marker in _FRAMES:
+            if marker in FRAMES:
                 frame = at
             elif marker == 0xE1 and orientation is None and data[at + 4 : at + 10] == b"Exif\0\0":
                 orientation = exif_orientation(data[at + 10 : end])

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from evenshard.errors import BadRecord
 
-SCAN, END = 0xDA, 0xD9
+BASELINE, SCAN, END = 0xC0, 0xDA, 0xD9
+FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # one that ends a scan or starts a segment
 
 
@@ -16,6 +17,17 @@ def next_marker(data: bytes, at: int) -> int:
     if data[found.start() + 1] < 0xC0:
         raise BadRecord("a damaged JPEG: it holds a marker that no JPEG has")
     return found.start()
+
+
+def frame_start(data: bytes) -> int:
+    """Where the segment with the picture's size begins. That of an EXIF thumbnail is passed over."""
+    try:
+        at = next_marker(data, 2)
+        while data[at + 1] not in FRAMES:
+            at = next_marker(data, at + 2 + (data[at + 2] << 8 | data[at + 3]))
+    except IndexError:
+        raise BadRecord("a JPEG cut short in its header") from None
+    return at
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:

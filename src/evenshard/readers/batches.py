@@ -1,81 +1,217 @@
 """Passes over a dataset, as batches of NumPy arrays. The tf.data and PyTorch readers wrap this."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from evenshard.errors import UsageError
-from evenshard.readers.collator import Collator
-from evenshard.readers.images import usable_threads
+from evenshard.readers import ahead
+from evenshard.readers.checks import check_whole
+from evenshard.readers.collator import Collator, Started
+from evenshard.readers.fields import Block
+from evenshard.readers.memory import Recycler
+from evenshard.readers.order import SHARDS, Order
+from evenshard.readers.progress import Point, Progress
+from evenshard.readers.randomness import Randomness
 from evenshard.readers.rows import Rows
-from evenshard.readers.sampler import Sampler, check_whole
+from evenshard.readers.sampler import Sampler
+
+_DECODED_AHEAD = 2  # batches
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """All that decides which records come. It is small, so it can be sent to a worker."""
+
+    epoch: int
+    sampler: Sampler
+    steps: range
+
+    def point_after(self, step: int) -> Point:
+        """The end of an epoch is the start of the next, so that a checkpoint there loses neither."""
+        if step + 1 >= self.sampler.steps:
+            return Point(self.epoch + 1)
+        return Point(self.epoch, self.sampler.delivered(step + 1))
 
 
 class Batches:
-    """Each pass is the next epoch. `len` is the number of steps in the present pass, or in the coming one."""
+    """Each pass is the next epoch."""
 
-    def __init__(self, rows: Rows, sampler: Sampler, collator: Collator, epoch: int, step: int) -> None:
-        check_whole("epoch", epoch, 0)
-        check_whole("step", step, 0, sampler.steps)
-        self.rows, self.sampler, self.collator = rows, sampler, collator
-        self.epoch, self.step = epoch, step  # where the next pass starts
-        self._first_step = step
-        self.at_once = rows.at_once(collator.fields)
-        self.sizes_vary = any(not (collator.resize or image.size) for image in collator.images)
-        if self.sizes_vary and not collator.transform:
+    def __init__(self, rows: Rows, order: Order, sampler: Sampler, collator: Collator, start: Point) -> None:
+        check_whole("epoch", start.epoch, 0)
+        check_whole("step", start.step, 0, sampler.steps)
+        self.rows, self.order, self.collator = rows, order, collator
+        self.progress = Progress(start)
+        # Gives the rank and the world, where they may change after the reader is made.
+        self.find_ranks: Callable[[], tuple[int, int]] | None = None
+        self._sampler = sampler
+        self._stepped_over = 0  # by `step=`, in the pass that is running
+        self._saved_world = 0  # of a state that was loaded, where it matters
+        self._at_once = rows.at_once(collator.fields)
+        if collator.sizes_vary and not collator.transform:
             raise UsageError(
                 "the images differ in size, so they make no batch: pass resize=(height, width), "
                 "decode=False, or a transform= that crops them"
             )
-        if self.sizes_vary:
+        if collator.sizes_vary:
             self.sample(min(16, sampler.batch_size))  # a transform that leaves them unequal fails now
 
+    @property
+    def sampler(self) -> Sampler:
+        if self.find_ranks and (ranks := self.find_ranks()) != (self._sampler.rank, self._sampler.world):
+            self._sampler = dataclasses.replace(self._sampler, rank=ranks[0], world=ranks[1])
+        return self._sampler
+
     def __len__(self) -> int:
-        return self.sampler.steps - self._first_step
+        """The steps of a whole epoch, less those that `step=` leaves out of the present or coming pass."""
+        return self.sampler.steps - (self._stepped_over or self._next_start().step)
+
+    def __repr__(self) -> str:
+        return f"<evenshard reader of {len(self):,} batches of {self.sampler.batch_size:,}>"
 
     def __iter__(self) -> Iterator[Any]:
-        self.prepare()
-        epoch, steps = self.begin()
-        yield from self.read(epoch, steps, usable_threads())
-        self.end()
+        return self.deliver(self.read)
 
-    def sample(self, size: int) -> dict[str, np.ndarray]:
-        """A batch from the start of the coming pass, to learn keys, types and shapes from."""
-        steps = range(self.step, self.sampler.steps)
-        positions = next(self.sampler.positions(self.epoch, steps), np.array([self.sampler.records - 1]))
-        return self.collator.whole_batch(self.rows.read(self.collator.fields, positions[:size]))
+    def set_epoch(self, epoch: int) -> None:
+        """The next pass is this epoch. A state that was loaded for it, or for a later one, still holds."""
+        check_whole("epoch", epoch, 0)
+        self.progress.set_epoch(int(epoch))
 
-    def prepare(self) -> None:
+    def state_dict(self) -> dict[str, int]:
+        """What has been delivered, not what was read ahead. It is the same on all ranks."""
+        point = self.progress.reached or self._next_start()
+        delivered = self.sampler.delivered(point.step) if point.step else point.delivered
+        state = {"epoch": int(point.epoch), "delivered": int(delivered), **self._identity()}
+        return state | ({"world": int(self.sampler.world)} if self.order.shuffle == SHARDS else {})
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """The next pass is the rest of that epoch, also with another batch size or number of ranks."""
+        identity = self._identity()
+        if not (isinstance(state, Mapping) and state.keys() >= {"epoch", "delivered", *identity}):
+            raise UsageError(f"load_state_dict takes what state_dict gave, not {state!r}")
+        for key in [key for key in identity if state[key] != identity[key]]:
+            raise UsageError(
+                f"the state is of another order: it has {key}={state[key]}, and this reader {identity[key]}. "
+                "Use the same dataset, selection, shuffle=, seed= and balance="
+            )
+        check_whole("epoch", state["epoch"], 0)
+        check_whole("delivered", state["delivered"], 0, len(self.order))
+        self._saved_world = state.get("world", 0)
+        self.progress.move_to(Point(state["epoch"], state["delivered"]), restored=True)
+
+    def _identity(self) -> dict[str, int]:
+        return {"records": len(self.order), "seed": self.order.seed, "order": self.order.fingerprint}
+
+    def _next_start(self) -> Point:
+        return self.progress.next_start(self.sampler.world)
+
+    def next_pass(self) -> Pass:
+        start, sampler = self._next_start(), self.sampler
+        check_whole("step", start.step, 0, sampler.steps)
+        first = start.step
+        if start.delivered:
+            if self._saved_world not in (0, sampler.world):
+                raise UsageError(
+                    f'a state saved in mid-epoch under shuffle="shards" needs its {self._saved_world} ranks, '
+                    f"not {sampler.world}: or start the next epoch, with epoch={start.epoch + 1} and no state"
+                )
+            sampler, first = sampler.resumed(start.delivered)
+        return Pass(start.epoch, sampler, range(first, sampler.steps))
+
+    def begin(self) -> Pass:
         """Call before workers fork. A resumed pass reads nothing that came before, so holds nothing."""
-        if not self.step:
-            self.rows.hold(self.collator.fields, self.sampler.world)
+        current = self.next_pass()
+        if not (current.steps.start or current.sampler.skipped):
+            self.rows.hold(self.collator.fields, current.sampler.world)
+        self.progress.look()
+        return current
 
-    def begin(self) -> tuple[int, range]:
-        """Starts the next pass: its epoch and its steps."""
-        epoch, self._first_step = self.epoch, self.step
-        self.epoch, self.step = epoch + 1, 0
-        return epoch, range(self._first_step, self.sampler.steps)
+    def deliver(self, read: Callable[[Pass], Iterator[Any]]) -> Iterator[Any]:
+        """The next pass, with its progress kept. Nothing happens before the first batch is asked for, since
+        Lightning makes an iterator first and sets the epoch afterwards."""
+        stepped_over, current = self._next_start().step, self.begin()
+        self._stepped_over = stepped_over
+        try:
+            for step, batch in zip(current.steps, read(current), strict=True):
+                self.progress.reached = current.point_after(step)
+                yield batch
+                if step == current.steps.start:
+                    self.progress.count(current.epoch)
+            if not current.steps:
+                self.progress.move_to(Point(current.epoch + 1))
+        finally:
+            self._stepped_over = 0
 
-    def end(self) -> None:
-        self._first_step = 0
+    def draws(self, current: Pass) -> Iterator[np.ndarray]:
+        """Of each step. See `Order`."""
+        sampler = current.sampler
+        return (self.order.draws(current.epoch, sampler.world, sampler.slots(step)) for step in current.steps)
 
-    def groups(self, epoch: int, steps: range) -> Iterator[list[np.ndarray]]:
-        """The positions of each step, in groups that are worth reading together."""
-        positions = self.sampler.positions(epoch, steps)
-        while group := list(itertools.islice(positions, max(1, self.at_once // self.sampler.batch_size))):
+    def groups(self, current: Pass) -> Iterator[list[np.ndarray]]:
+        """The draws of each step, in groups that are worth reading together."""
+        draws = self.draws(current)
+        while group := list(itertools.islice(draws, max(1, self._at_once // current.sampler.batch_size))):
             yield group
 
-    def read(self, epoch: int, steps: range, threads: int) -> Iterator[Any]:
-        held = self.rows.held(self.collator.fields)
-        for group in self.groups(epoch, steps):
-            if held is not None:
-                for positions in group:
-                    yield self.collator.batch({key: c.take(positions, 0) for key, c in held.items()}, threads)
-                continue
-            block, stop = self.rows.read(self.collator.fields, np.concatenate(group)), 0
-            for positions in group:
-                start, stop = stop, stop + len(positions)
+    def started(self, epoch: int, draws: np.ndarray) -> Started:
+        """Reads and decodes these records now."""
+        block = self.rows.read(self.collator.fields, self.order.positions(draws))
+        return self.collator.start(block, Randomness(self.order.seed, epoch, draws))
+
+    def sample(self, size: int) -> Block:
+        """A batch from the start of the coming pass, to learn keys, types and shapes from."""
+        current = self.next_pass()
+        draws = next(self.draws(current), np.array([len(self.rows.records) - 1]))
+        return self.collator.whole_batch(self.started(current.epoch, draws[:size]))
+
+    def read(self, current: Pass, threads: int | None = None) -> Iterator[Any]:
+        """With `threads=0`, nothing is done ahead."""
+        blocks = self._blocks(current, threads != 0)
+        if threads == 0 or not self.collator.decoders:
+            memory = Recycler()
+            started: Iterator[Started] = (self.collator.start(*each, None, memory) for each in blocks)
+        else:
+            started = self._decoded_ahead(blocks, threads or ahead.usable_threads())
+        return map(self.collator.batch, started)
+
+    def _decoded_ahead(self, blocks: Iterator[tuple[Block, Randomness]], threads: int) -> Iterator[Started]:
+        if (first := next(blocks, None)) is None:
+            return
+        pool = ThreadPoolExecutor(
+            1 if self.collator.decoders[0].is_small(first[0]) else threads, "evenshard-decode"
+        )
+        memory = Recycler()
+        try:
+            started = (self.collator.start(*each, pool, memory) for each in itertools.chain([first], blocks))
+            yield from ahead.started_early(started, _DECODED_AHEAD)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _blocks(self, current: Pass, reads_ahead: bool) -> Iterator[tuple[Block, Randomness]]:
+        """The rows of each step."""
+        fields, seed, positions = self.collator.fields, self.order.seed, self.order.positions
+        if (held := self.rows.held(fields)) is not None:
+            for draws in self.draws(current):
+                rows = positions(draws)
+                yield (
+                    {key: column.take(rows, 0) for key, column in held.items()},
+                    Randomness(seed, current.epoch, draws),
+                )
+            return
+        groups = (
+            (group, self.rows.read(fields, positions(np.concatenate(group))))
+            for group in self.groups(current)
+        )
+        for group, block in ahead.in_thread(groups) if reads_ahead else groups:
+            stop = 0
+            for draws in group:
+                start, stop = stop, stop + len(draws)
                 # Copies, so that a batch that is kept, or sent to another process, holds its own rows alone.
-                yield self.collator.batch({key: c[start:stop].copy() for key, c in block.items()}, threads)
+                yield (
+                    {key: column[start:stop].copy() for key, column in block.items()},
+                    Randomness(seed, current.epoch, draws),
+                )

@@ -1,19 +1,39 @@
 """Turns parsed rows into the records and batches that were asked for."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evenshard.common.formatting import some
-from evenshard.errors import DataError, UsageError
-from evenshard.readers.fields import Block, Fixed, Listed, dtype_of, objects
-from evenshard.readers.images import ADDITIONAL, Image, Size
-from evenshard.readers.keys import BOX_COUNT, Keymap
-from evenshard.readers.sampler import check_whole
+from evenshard.errors import UsageError
+from evenshard.imaging import crops
+from evenshard.readers import labels
+from evenshard.readers.fields import Block, Field, Listed, objects
+from evenshard.readers.image_options import ImageOptions
+from evenshard.readers.images import ADDITIONAL, Image
+from evenshard.readers.keys import BOX_COUNT, BOXES, Keymap
+from evenshard.readers.memory import Recycler
+from evenshard.readers.picks import Keys, Picks
+from evenshard.readers.randomness import Randomness
+
+if TYPE_CHECKING:
+    from evenshard.readers.decoder import Decoder, Decoding, Geometry
 
 Record = dict[str, Any]
-Keys = str | Sequence[str]
+Transform = Callable[..., Record]
+_FEW_CLASSES = 256  # one-hot labels of so many are cheap to make for many steps at once
+
+
+@dataclasses.dataclass(frozen=True)
+class Started:
+    """Rows whose images may still be decoding."""
+
+    block: Block
+    randomness: Randomness
+    decodings: list["Decoding"]
 
 
 class Collator:
@@ -21,187 +41,183 @@ class Collator:
         self,
         keymap: Keymap,
         decode: bool = True,
-        resize: int | Size | None = None,
+        image_options: ImageOptions | None = None,
         num_classes: int | None = None,
-        transform: Callable[[Record], Record] | None = None,
+        transform: Transform | None = None,
         x: Keys | None = None,
         y: Keys | None = None,
+        collate: Callable[[list[Any]], Any] | None = None,
     ) -> None:
-        self._keymap, self._num_classes = keymap, num_classes
-        self.transform, self.resize = transform, _size(resize)
         if transform is not None and not callable(transform):
             raise UsageError(
                 f"transform= takes a function from a record's dict to another, not {transform!r}"
             )
-        if y is not None and x is None:
-            raise UsageError("y= needs x=: name the key of the model's input too")
-        # What was asked for, and the key that it stands for.
-        self._picks = [(keys, {key: key for key in _listed(keys)}) for keys in (x, y) if keys is not None]
-        if y is not None and keymap.label:
-            self._picks[1][1].update({key: keymap.label for key in _listed(y) if key == keymap.label_column})
-        elif y is not None and keymap.label_column in _listed(y):
-            raise UsageError(f'y="{keymap.label_column}": this split has no labels')
-        wanted = {key for _, keys in self._picks for key in keys.values()}
-        self.fields = [
-            field
-            for field in keymap.fields
-            # The name goes with images, so that one that does not decode can be named.
-            if transform or not wanted or wanted.intersection(field.keys) or self._names_images(field.keys)
-        ]
-        images = [field for field in self.fields if isinstance(field, Image)]
-        self.images = [i for i in images if decode and (transform or not wanted or i.key in wanted)]
-        if resize is not None and not (decode and any(isinstance(field, Image) for field in keymap.fields)):
-            raise UsageError("resize= needs images to decode: leave it out")
-        # Where a column is itself the label, and is called so, it is one-hot too.
-        label = [f for f in keymap.fields if f.keys[0] == keymap.label]
-        twins = [
-            f for f in keymap.fields if label and f.features == label[0].features and f.keys[0] == "label"
-        ]
-        self._hot = [] if num_classes is None else [f for f in self.fields if f in label + twins]
-        self._by_position = num_classes is not None and self._check_classes(num_classes)
-        self.lists = [field for field in self.fields if isinstance(field, Listed) and field not in self._hot]
+        self._keymap, self.image_options = keymap, image_options or ImageOptions()
+        self.transform, self._takes_rng, self.collate = transform, _takes_rng(transform), collate
+        self.picks = Picks(keymap, x, y)
+        self.fields = self._needed_fields(decode)
+        self.decoders = self._decoders() if decode else []
+        self._one_hot = None if num_classes is None else labels.OneHot(keymap, num_classes)
+        self._labels = [field for field in keymap.label_fields if field in self.fields]
+        hot = self._labels if self._one_hot else []
+        self.lists = [field for field in self.fields if isinstance(field, Listed) and field not in hot]
         if not transform:
-            self._check_known(keymap.keys)
-        self._check_masks(wanted)
+            self.picks.check_known(keymap.keys)
+            self.picks.check_fillers(self.fields, [] if collate else self.lists)
 
-    def _names_images(self, keys: tuple[str, ...]) -> bool:
-        return keys == (self._keymap.name,) and any(isinstance(f, Image) for f in self._keymap.fields)
+    def _wants(self, keys: tuple[str, ...]) -> bool:
+        return bool(self.transform) or self.picks.wants(keys)
+
+    @property
+    def _moves_boxes(self) -> bool:
+        return self.image_options.moves and any(self._wants(field.keys) for field in self._keymap.box_fields)
+
+    def _needed_fields(self, decode: bool) -> list[Field]:
+        also = set()
+        if self._keymap.images:
+            also.add(self._keymap.name)  # so that an image that does not decode can be named
+        if decode and self._moves_boxes:
+            also.update([BOXES, self._keymap.images[0].key])
+        return [field for field in self._keymap.fields if self._wants(field.keys) or field.keys[0] in also]
+
+    def _decoders(self) -> list["Decoder"]:
+        images = [field for field in self.fields if isinstance(field, Image)]
+        images = [image for image in images if self._wants(image.decoded_keys) or self._moves_boxes]
+        if not images:
+            return []
+        from evenshard.readers.decoder import Decoder  # tables need no OpenCV
+
+        return [Decoder(image, self.image_options, self._keymap.name) for image in images]
+
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self.transform or self.collate)
+
+    @property
+    def sizes_vary(self) -> bool:
+        """Whether the images make no batch, unless the transform sees to it."""
+        return not self.collate and any(decoder.size is None for decoder in self.decoders)
 
     @property
     def is_rowwise(self) -> bool:
         """Whether one batch of many steps is cheap, and equals their batches end to end."""
-        return not (self.transform or self.images or self.lists or (self._num_classes or 0) > 256)
+        many_classes = self._one_hot is not None and self._one_hot.columns > _FEW_CLASSES
+        return not (self.runs_users_code or self.decoders or self.lists or many_classes)
 
-    def _check_known(self, known: Sequence[str]) -> None:
-        for key in [key for _, keys in self._picks for key in keys.values() if key not in known]:
-            why = "this split has no labels" if key in ("label", self._keymap.label_column) else "no such key"
-            raise UsageError(f'"{key}": {why}; the keys are {some(known, 30)}')
+    def start(
+        self,
+        block: Block,
+        randomness: Randomness,
+        pool: Executor | None = None,
+        memory: Recycler | None = None,
+        apart: bool = False,
+    ) -> Started:
+        """With a pool, the images decode there meanwhile. apart: for `records`, rather than `batch`."""
+        stacked, memory = not (apart or self.runs_users_code), memory or Recycler()
+        decodings = [decoder.start(block, randomness, stacked, pool, memory) for decoder in self.decoders]
+        return Started(block, randomness, decodings)
 
-    def _check_masks(self, wanted: set[str]) -> None:
-        """A 0 that stands for nothing never leaves without the key that says so."""
-        for field in self.fields if wanted and not self.transform else ():
-            if isinstance(field, Fixed) and field.mask and dtype_of(field.feature).kind in "iub":
-                needed, what = field.mask, "is missing from some records, where it would read as 0"
-            elif isinstance(field, Listed) and field in self.lists and field.count != BOX_COUNT:
-                needed, what = field.count, "is a list that batches pad"
-            else:
-                continue
-            if field.key in wanted and needed not in wanted:
-                hot = (
-                    ", or pass num_classes="
-                    if field.key == self._keymap.label and field in self.lists
-                    else ""
-                )
-                raise UsageError(f'"{field.key}" {what}: ask for "{needed}" beside it{hot}')
+    def batch(self, started: Started) -> Any:
+        if self.collate:
+            return self.collate([self.picks.apply(record) for record in self.records(started)])
+        return self.picks.apply(self.whole_batch(started))
 
-    def _check_classes(self, num_classes: int) -> bool:
-        """Whether a class's column is its place among the classes, rather than its number."""
-        check_whole("num_classes", num_classes, 1)
-        numbers = self._keymap.class_numbers
-        if self._keymap.label is None or numbers == ():
-            raise UsageError("num_classes= needs class labels, and this split has none")
-        if numbers is None or 0 <= min(numbers) <= max(numbers) < num_classes:
-            return False
-        if num_classes != len(numbers):
-            raise UsageError(
-                f"num_classes={num_classes} does not fit {len(numbers):,} classes numbered from "
-                f"{min(numbers)} to {max(numbers)}: give {len(numbers)}"
-            )
-        return True
-
-    def _one_hot(self, field: Any, block: Block) -> np.ndarray:
-        labels, rows = block[field.key], np.arange(len(block[field.key]))
-        hot = np.zeros((len(rows), self._num_classes or 0), np.float32)
-        if isinstance(field, Listed):
-            labels, rows = np.concatenate(list(labels)), rows.repeat(block[field.count])
-        elif field.mask:
-            labels, rows = labels[~block[field.mask]], rows[~block[field.mask]]
-        labels = np.searchsorted(self._keymap.class_numbers or (), labels) if self._by_position else labels
-        for label in labels[(labels < 0) | (labels >= hot.shape[1])]:
-            raise DataError(f"a record has the label {label}, which does not fit num_classes={hot.shape[1]}")
-        hot[rows, labels.astype(np.int64)] = 1
-        return hot
-
-    def _finished(self, block: Block, stacked: bool, threads: int) -> Block:
-        done = dict(block)
-        for image in self.images:
-            names = block[self._keymap.name]
-            done[image.key] = image.decoded(block, self.resize, stacked, threads, names.__getitem__)
-            if len(image.pixels.parts) > 1:
-                del done[ADDITIONAL]
-        for field in self._hot:
-            done[field.keys[0]] = self._one_hot(field, block)
-        return done
-
-    def records(self, block: Block, threads: int = 1) -> list[Record]:
-        """Lists have their own lengths, so they come with no count."""
-        done = self._finished(block, False, threads)
-        for field in self.lists:
-            done[field.key] = objects(row.copy() for row in done[field.key])  # they may be held in memory
-            done.pop(field.count, None)
-        records = [dict(zip(done, row, strict=True)) for row in zip(*done.values(), strict=True)]
-        return list(map(self.transform, records)) if self.transform else records
-
-    def batch(self, block: Block, threads: int = 1) -> Any:
-        return self.pick(self.whole_batch(block, threads))
-
-    def whole_batch(self, block: Block, threads: int = 1) -> Block:
+    def whole_batch(self, started: Started) -> Block:
         if self.transform:
-            batch = self._collated(self.records(block, threads))
-            self._check_known(list(batch))
-        else:
-            batch = self._finished(block, True, threads)
-            for field in self.lists:
-                batch |= field.padded(batch[field.key])
+            batch = self._stacked(self.records(started))
+            self.picks.check_known(list(batch))
+            return batch
+        batch = self._finished(started)
+        for field in self.lists:
+            batch |= field.padded(batch[field.key])
         return batch
 
-    def pick(self, batch: dict[str, Any]) -> Any:
-        """What `x=` and `y=` ask for."""
-        if not self._picks:
-            return batch
-        picked = tuple(
-            batch[keys[asked]] if isinstance(asked, str) else {name: batch[key] for name, key in keys.items()}
-            for asked, keys in self._picks
-        )
-        return picked if len(picked) == 2 else picked[0]
+    def records(self, started: Started) -> list[Record]:
+        """Lists have their own lengths, so they come with no count."""
+        block = self._finished(started)
+        for field in self.lists:
+            block[field.key] = objects(row.copy() for row in block[field.key])  # they may be held in memory
+            block.pop(field.count, None)
+        records = [dict(zip(block, row, strict=True)) for row in zip(*block.values(), strict=True)]
+        if self.transform and self._takes_rng:
+            generator = started.randomness.generator
+            records = [self.transform(record, rng=generator(row)) for row, record in enumerate(records)]
+        elif self.transform:
+            records = list(map(self.transform, records))
+        return list(map(self._with_finished_images, records)) if self.image_options.finishes else records
 
-    def _collated(self, records: list[Record]) -> Block:
+    def _with_finished_images(self, record: Record) -> Record:
+        for decoder in self.decoders:
+            key = decoder.image.key
+            if not isinstance(record, Mapping) or key not in record:
+                raise UsageError(f'transform= must return a dict with "{key}", to normalize or transpose it')
+            record = {**record, key: decoder.finish(record[key])}
+        return record
+
+    def _finished(self, started: Started) -> Block:
+        block = dict(started.block)
+        for decoder, decoding in zip(self.decoders, started.decodings, strict=True):
+            for task in decoding.tasks:
+                task.result()
+            block |= decoding.columns
+            if len(decoder.image.pixels.parts) > 1:
+                del block[ADDITIONAL]
+            if decoding.geometry and self._moves_boxes:
+                block |= self._moved_boxes(block, decoding.geometry)
+        for field in self._labels:
+            if self._keymap.new_numbers:
+                block |= labels.renumbered(field, block, self._keymap.new_numbers)
+            if self._one_hot:
+                block[field.key] = self._one_hot.of(field, block)
+        return block
+
+    def _moved_boxes(self, block: Block, geometry: "Geometry") -> Block:
+        """A box that is cut away takes its label and all else with it."""
+        images = len(block[BOXES])
+        rows = np.arange(images).repeat(block[BOX_COUNT])
+        flat = {
+            field.key: np.concatenate(list(block[field.key]))
+            for field in self._keymap.box_fields
+            if field.key in block
+        }
+        flat[BOXES] = crops.moved_boxes(
+            flat[BOXES], geometry.sizes[rows], geometry.crops[rows], geometry.flips[rows]
+        )
+        visible = crops.is_visible(flat[BOXES]) | (self.image_options.crop is None)
+        counts = np.bincount(rows[visible], minlength=images)
+        ends = counts.cumsum()[:-1]
+        return {key: objects(np.split(values[visible], ends)) for key, values in flat.items()} | {
+            BOX_COUNT: counts
+        }
+
+    def _stacked(self, records: list[Record]) -> Block:
         if not all(isinstance(record, Mapping) and record.keys() == records[0].keys() for record in records):
             raise UsageError("transform= must return the record's dict, with the same keys each time")
         lists, batch = {field.key: field for field in self.lists}, dict[str, np.ndarray]()
         for key in records[0]:
             values = [record[key] for record in records]
-            if key in lists:
-                padded = lists[key].padded([np.asarray(value) for value in values])
-                count = lists[key].count
-                if not np.array_equal(batch.get(count, padded[count]), padded[count]):
-                    raise UsageError(f'transform= left "{key}" with another length than the boxes have')
-                batch |= padded
-            elif isinstance(values[0], str | bytes):
-                batch[key] = objects(values)
-            else:
-                arrays = [np.asarray(value) for value in values]
-                if len(shapes := {array.shape for array in arrays}) > 1:
-                    found = " and ".join(map(str, sorted(shapes)[:2]))
-                    raise UsageError(
-                        f'transform= gave "{key}" the shapes {found}: make them one, or pass resize='
-                    )
-                batch[key] = np.stack(arrays)
+            if key not in lists:
+                batch[key] = _stacked_values(key, values)
+                continue
+            padded, count = lists[key].padded([np.asarray(value) for value in values]), lists[key].count
+            if not np.array_equal(batch.get(count, padded[count]), padded[count]):
+                raise UsageError(f'transform= left "{key}" with another length than the boxes have')
+            batch |= padded
         return batch
 
 
-def _listed(keys: Keys) -> list[str]:
-    if isinstance(keys, str):
-        return [keys]
-    if not (isinstance(keys, Sequence) and keys and all(isinstance(key, str) for key in keys)):
-        raise UsageError(f"x= and y= take a key or a list of keys, not {keys!r}")
-    return list(keys)
+def _stacked_values(key: str, values: list[Any]) -> np.ndarray:
+    if isinstance(values[0], str | bytes):
+        return objects(values)
+    arrays = [np.asarray(value) for value in values]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        two = " and ".join(map(str, sorted(shapes)[:2]))
+        raise UsageError(f'transform= gave "{key}" the shapes {two}: make them one, or pass resize=')
+    return np.stack(arrays)
 
 
-def _size(resize: Any) -> Size | None:
-    if resize is None:
-        return None
-    sides = tuple(resize) if isinstance(resize, tuple | list) and len(resize) == 2 else (resize, resize)
-    for side in sides:
-        check_whole("resize", side, 1)
-    return int(sides[0]), int(sides[1])
+def _takes_rng(transform: Transform | None) -> bool:
+    try:
+        return transform is not None and "rng" in inspect.signature(transform).parameters
+    except ValueError:  # a built-in, such as dict
+        return False

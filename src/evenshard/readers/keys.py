@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from evenshard.format.manifest import Manifest
-from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature
+from evenshard.format.manifest import Manifest, Split
+from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Bands, Feature
 from evenshard.readers.fields import Field, Fixed, Listed, Name, Payload, dtype_of, filler
-from evenshard.readers.images import ADDITIONAL, Image
+from evenshard.readers.images import ADDITIONAL, MASK, Image
 
 _LABEL = "image/class/label"
 _CORNERS = tuple(f"image/object/bbox/{side}" for side in ("xmin", "ymin", "xmax", "ymax"))
@@ -18,8 +18,14 @@ _OF_BOXES = {
     "box_area": "image/object/area",
 }
 _STANDARD = ("encoded", "format", "height", "width", "channels", "filename", "source_id")
-_STANDARD_GROUPS = ("image/class/", "image/object/", "image/additional_channels/")
-BOX_COUNT = "box_count"
+_STANDARD_GROUPS = (
+    "image/class/",
+    "image/object/",
+    "image/additional_channels/",
+    "image/segmentation/class/",
+)
+_MASK = "image/segmentation/class/encoded"
+BOXES, BOX_COUNT = "boxes", "box_count"
 
 
 @dataclasses.dataclass
@@ -29,11 +35,40 @@ class Keymap:
     label: str | None = None  # the key of the class number, or of the regression target
     label_column: str | None = None  # in `y=`, this stands for `label`
     class_numbers: tuple[int, ...] | None = ()  # None where they are not known
+    new_numbers: dict[int, int] | None = None  # for each stored class number, where a selection renumbers
     _taken: set[str] = dataclasses.field(default_factory=set)
 
     @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for field in self.fields for key in field.keys))
+
+    @property
+    def images(self) -> list[Image]:
+        return [field for field in self.fields if isinstance(field, Image)]
+
+    @property
+    def box_fields(self) -> list[Listed]:
+        listed = [field for field in self.fields if isinstance(field, Listed) and field.count == BOX_COUNT]
+        return listed if listed and listed[0].key == BOXES else []
+
+    @property
+    def label_fields(self) -> list[Fixed | Listed]:
+        """The label, and then a column that is itself the label and is called so."""
+        columns = {field.key: field for field in self.fields if isinstance(field, Fixed | Listed)}
+        if self.label not in columns:
+            return []
+        label, twin = columns[self.label], columns.get("label")
+        return [label, twin] if twin and twin is not label and twin.features == label.features else [label]
+
+    @property
+    def has_classes(self) -> bool:
+        return self.label is not None and self.class_numbers != ()
+
+    def renumbered(self, numbers: list[int]) -> "Keymap":
+        """These classes, as they are numbered now, become 0, 1 and so on."""
+        stored = {new: old for old, new in (self.new_numbers or {}).items()}
+        new_numbers = {stored.get(number, number): new for new, number in enumerate(numbers)}
+        return dataclasses.replace(self, new_numbers=new_numbers, class_numbers=tuple(range(len(numbers))))
 
     def reserve(self, keys: Iterable[str]) -> None:
         self._taken.update(keys)
@@ -84,15 +119,15 @@ def of_columns(
     return keymap
 
 
-def of_manifest(manifest: Manifest, split: str) -> Keymap:
-    facts, classed = manifest.splits[split], bool(manifest.classes)
+def of_manifest(manifest: Manifest, split: Split) -> Keymap:
+    classed = bool(manifest.classes)
     # A mask that one split needs is given in all, so that one model takes them all.
     missing = {key for each in manifest.splits.values() for key in each.facts.get("missing", ())}
-    label = manifest.label if facts.labelled or not classed else None
+    label = manifest.label if split.labelled or not classed else None
     if label and classed:
-        missing = missing | {label} if facts.labelled < facts.records else missing - {label}
+        missing = missing | {label} if split.labelled < split.records else missing - {label}
     if manifest.kind == "images":
-        keymap = _of_images(manifest, facts.facts, missing, label)
+        keymap = _of_images(manifest, split.facts, missing, label)
     else:
         if classed and manifest.label and not label:
             missing.add(manifest.label)
@@ -114,26 +149,42 @@ def _renumbering(manifest: Manifest) -> dict[str, int] | None:
     return numbers if text or any(label != str(number) for label, number in numbers.items()) else None
 
 
-def _of_images(manifest: Manifest, facts: dict[str, Any], missing: set[str], label: str | None) -> Keymap:
-    assert manifest.image is not None
-    by_key = {feature.name: feature for feature in manifest.features}
+def _image_field(manifest: Manifest, facts: dict[str, Any]) -> Image:
+    pixels = manifest.image
+    assert pixels is not None
     parts = [Fixed("image", Feature("image/encoded", "bytes", "bytes"))]
-    if more := len(manifest.image.parts) - 1:
+    if more := len(pixels.parts) - 1:
         parts.append(
             Fixed(ADDITIONAL, Feature("image/additional_channels/encoded", "bytes", "bytes", (more,)))
         )
     parts += [Fixed(side, Feature(f"image/{side}", "int64", "int64")) for side in ("height", "width")]
+    mask_dtype = nodata_from = None
+    if any(feature.name == _MASK for feature in manifest.features) and _MASK not in facts.get("missing", ()):
+        parts.append(Fixed(MASK, Feature(_MASK, "bytes", "bytes")))
+        mask_dtype = "uint8" if max(manifest.class_numbers, default=0) <= 255 else "uint16"
+    if manifest.options.get("nodata") is not None:
+        # As in a build, the colours of a photo are never "no data", though its depth map's 0 is.
+        nodata_from = 3 if len(pixels.files) > 1 and pixels.files[0] == Bands(3, "uint8") else 0
     size = (facts["height"], facts["width"]) if facts.get("height") and facts.get("width") else None
+    return Image("image", pixels, size, tuple(parts), nodata_from, mask_dtype)
+
+
+def _box_fields(manifest: Manifest, by_key: dict[str, Feature]) -> list[Listed]:
+    if _CORNERS[0] not in by_key:
+        return []
+    width = max(each.facts.get("max_boxes") or 0 for each in manifest.splits.values())
+    return [Listed(BOXES, tuple(by_key[key] for key in _CORNERS), BOX_COUNT, 0, width)] + [
+        Listed(key, (by_key[stored],), BOX_COUNT, -1 if key == "box_labels" else 0, width)
+        for key, stored in _OF_BOXES.items()
+        if stored in by_key
+    ]
+
+
+def _of_images(manifest: Manifest, facts: dict[str, Any], missing: set[str], label: str | None) -> Keymap:
+    by_key = {feature.name: feature for feature in manifest.features}
     name = Fixed("name", Feature("image/filename", "string", "bytes"))
-    keymap = Keymap([name, Image("image", manifest.image, size, tuple(parts))])
-    if _CORNERS[0] in by_key:
-        width = max(each.facts.get("max_boxes") or 0 for each in manifest.splits.values())
-        keymap.fields.append(Listed("boxes", tuple(by_key[key] for key in _CORNERS), BOX_COUNT, 0, width))
-        for key, stored in _OF_BOXES.items():
-            if stored in by_key:
-                pad = -1 if key == "box_labels" else 0
-                keymap.fields.append(Listed(key, (by_key[stored],), BOX_COUNT, pad, width))
-    ours = {*keymap.keys, "label"}
+    keymap = Keymap([name, _image_field(manifest, facts), *_box_fields(manifest, by_key)])
+    ours = {*keymap.keys, "label", *([MASK] if _MASK in by_key else [])}
     extra = [
         feature
         for key, feature in by_key.items()

@@ -42,6 +42,11 @@ class Records:
     def __len__(self) -> int:
         return int(self.firsts[-1])
 
+    @property
+    def identity(self) -> object:
+        """The same for the same records, wherever they lie."""
+        return self.firsts.tolist()
+
     def _sizes(self) -> list[np.ndarray]:
         """For each file, the framed size of each record."""
         raise NotImplementedError
@@ -58,12 +63,12 @@ class Records:
     def names(self) -> pa.Array:
         return pa.concat_arrays([pa.array([], pa.large_string()), *self._names()])
 
-    def _file_of(self, positions: np.ndarray) -> np.ndarray:
+    def file_of(self, positions: np.ndarray) -> np.ndarray:
         return self.firsts.searchsorted(positions, "right") - 1
 
     def place(self, positions: np.ndarray) -> Place:
         def words(row: int) -> str:
-            file = self._file_of(positions[row])
+            file = self.file_of(positions[row])
             return f"{self.titles[file]} record {positions[row] - self.firsts[file]}"
 
         return words
@@ -75,7 +80,7 @@ class Records:
 
     def fetch(self, positions: np.ndarray) -> Fetched:
         """Neighbours in a file are read as one."""
-        file, starts = self._file_of(positions), self.offsets[positions]
+        file, starts = self.file_of(positions), self.offsets[positions]
         offsets, place = columns.offsets_of(self.offsets[positions + 1] - starts), self.place(positions)
         follows = (np.diff(positions) == 1) & (np.diff(file) == 0)
         bounds = np.flatnonzero(np.concatenate([[True], ~follows, [True]]))

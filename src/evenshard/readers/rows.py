@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from evenshard.readers.fields import Block, Field, Fixed, read_block
+from evenshard.readers.memory import aligned
 from evenshard.readers.records import Records
 
 _OBJECT = 120  # bytes that a string or a small array costs beside its content
@@ -45,11 +46,16 @@ class Rows:
 
     def hold(self, fields: Sequence[Field], world: int) -> None:
         """Reads these fields of every record into memory, if they may stay there."""
-        lacking = [field for field in fields if not self._held.keys() >= set(field.keys)]
-        if self._hold is False or not lacking:
+        if self._hold is False or self.held(fields) is not None:
             return
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", world))  # those that share this machine
-        if self._hold is None and self._bytes(fields) * ranks > _memory() // 4:
+        if self._hold or self._bytes(fields) * ranks <= _memory() // 4:
+            self.keep(fields)
+
+    def keep(self, fields: Sequence[Field]) -> None:
+        """Reads these fields of every record into memory."""
+        lacking = [field for field in fields if not self._held.keys() >= set(field.keys)]
+        if not lacking:
             return
         held: Block = {}
         start = 0
@@ -78,13 +84,9 @@ class Rows:
 
 
 def _take_aligned(column: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """TensorFlow takes over an array that starts at a multiple of 64 bytes, and copies any other."""
     if column.dtype == object:
         return column.take(positions, 0)
-    memory = np.empty(len(positions) * column[:1].nbytes + 64, np.uint8)
-    rows = np.ndarray(
-        (len(positions), *column.shape[1:]), column.dtype, memory.data, -memory.ctypes.data % 64
-    )
+    rows = aligned((len(positions), *column.shape[1:]), column.dtype)
     return column.take(positions, 0, rows, "clip")  # the default mode goes through a second buffer
 
 

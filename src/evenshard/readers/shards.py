@@ -1,10 +1,12 @@
 """The records of one split of a dataset, found through its manifest and index files."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -14,26 +16,40 @@ from evenshard.common import columns
 from evenshard.common.split_names import TRAIN, split_name
 from evenshard.errors import DataError, UsageError
 from evenshard.format import index
-from evenshard.format.manifest import MANIFEST, Manifest, Shard, read_manifest
+from evenshard.format.manifest import MANIFEST, STATISTICS, Manifest, Shard, Split, read_manifest
 from evenshard.readers.records import Fetched, Records
 
 T = TypeVar("T")
 
 
 class Shards(Records):
-    def __init__(self, folder: str, split: str | None) -> None:
+    def __init__(self, folder: str, split: str | Sequence[str] | None) -> None:
         self._folder = folder
         self._stamp = self._stat_manifest()
         self.manifest = read_manifest(folder)
-        splits = list(self.manifest.splits)
-        self.split = split_name(split) if split else splits[0] if len(splits) == 1 else TRAIN
-        if self.split not in splits:
-            raise UsageError(f'{folder} has no split "{self.split}": give one of {", ".join(splits)}')
-        self._shards = self.manifest.splits[self.split].shards
+        self.split_names = _chosen_splits(folder, self.manifest, split)
+        self.split = _joined([self.manifest.splits[name] for name in self.split_names])
+        self._shards = self.split.shards
         titles = [storage.join(folder, shard.file) for shard in self._shards]
         super().__init__(
             [self._path(s.file) for s in self._shards], titles, [s.records for s in self._shards]
         )
+
+    @property
+    def identity(self) -> object:
+        return [shard.names_xxh3_64 or shard.records for shard in self._shards]
+
+    @functools.cached_property
+    def statistics(self) -> dict[str, Any]:
+        """Of every split of the dataset."""
+
+        def read() -> dict[str, Any]:
+            try:
+                return msgspec.json.decode(storage.read(self._path(STATISTICS)), type=dict)
+            except (OSError, ValueError) as error:
+                raise self._unreadable(STATISTICS, error) from None
+
+        return self._guarded(read)
 
     def _path(self, name: str) -> str:
         return storage.join(self._folder, self.manifest.root, name)
@@ -55,7 +71,7 @@ class Shards(Records):
                     raise
             fingerprint = self._stat_manifest()
             manifest = read_manifest(self._folder)
-            if _content(manifest, self.split) != _content(self.manifest, self.split):
+            if _content(manifest, self.split_names) != _content(self.manifest, self.split_names):
                 raise DataError(
                     f"{self._folder} was replaced by another dataset while it was open: open it again"
                 )
@@ -108,7 +124,35 @@ class Shards(Records):
         return DataError(f"cannot read {self._path(name)}: {why}; copy the dataset again, whole")
 
 
-def _content(manifest: Manifest, split: str) -> Manifest:
-    """All that decides what a reader of one split gives."""
-    splits = {split: manifest.splits[split]} if split in manifest.splits else {}
+def _chosen_splits(folder: str, manifest: Manifest, given: str | Sequence[str] | None) -> list[str]:
+    known = list(manifest.splits)
+    if given is None or given == "":
+        given = known[0] if len(known) == 1 else TRAIN
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise UsageError(f"split={given!r}: give a name or a list of names, from {', '.join(known)}")
+    names = [name if name in known else split_name(name) for name in map(str, listed)]
+    for name in names:
+        if name not in known:
+            raise UsageError(f'{folder} has no split "{name}": give one of {", ".join(known)}')
+        if names.count(name) > 1:
+            raise UsageError(f'the split "{name}" is given twice: its records would come twice')
+    return names
+
+
+def _joined(splits: list[Split]) -> Split:
+    """With the facts that are true of them all."""
+    facts = {
+        key: value for key, value in splits[0].facts.items() if all(s.facts.get(key) == value for s in splits)
+    }
+    facts["missing"] = [key for split in splits for key in split.facts.get("missing", ())]
+    shards = tuple(shard for split in splits for shard in split.shards)
+    return Split(
+        sum(split.records for split in splits), shards, sum(split.labelled for split in splits), facts
+    )
+
+
+def _content(manifest: Manifest, names: list[str]) -> Manifest:
+    """All that decides what a reader of these splits gives."""
+    splits = {name: split for name, split in manifest.splits.items() if name in names}
     return dataclasses.replace(manifest, splits=splits, root="", files=())

@@ -13,8 +13,7 @@ import numpy as np
 
 from evenshard.common import extras
 from evenshard.errors import UsageError
-from evenshard.readers.batches import Batches
-from evenshard.readers.images import usable_threads
+from evenshard.readers.batches import Batches, Pass
 
 extras.require("tensorflow", ".tf()", only="tensorflow")
 
@@ -67,47 +66,69 @@ def _keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 64 << 20)
 
 
-def dataset(batches: Batches) -> Any:
-    collator, sampler, resumed = batches.collator, batches.sampler, batches.step > 0
+class _Passes:
+    """tf.data reads ahead, so only what leaves it can tell a pass from a look at its first batch."""
 
-    def generate() -> Iterator[Any]:
-        if resumed and not batches.step:
+    def __init__(self, batches: Batches) -> None:
+        self._batches, self._epoch = batches, 0
+        self._resumed = batches.progress.start.step > 0
+
+    def generate(self) -> Iterator[Any]:
+        batches = self._batches
+        if self._resumed and not batches.next_pass().steps.start:
             # Keras would cut every later epoch to the length of the first, without a word.
             raise UsageError(
                 "with step=, .tf() gives the rest of one epoch: call it again for the next epochs"
             )
-        if collator.images:
+        if batches.collator.decoders:
             _keep_freed_memory()
-        batches.prepare()
-        epoch, steps = batches.begin()
-        yield from (
-            _stacks(batches, epoch, steps)
-            if collator.is_rowwise
-            else batches.read(epoch, steps, usable_threads())
-        )
+        current = batches.begin()
+        self._epoch = current.epoch
+        yield from _stacks(batches, current) if batches.collator.is_rowwise else batches.read(current)
 
+    def counted(self, data: Any) -> Any:
+        """With several ranks, a pass takes an epoch's number when its second batch leaves."""
+        second = min(1, len(self._batches) - 1)
+
+        def count() -> bool:
+            self._batches.progress.count(self._epoch)
+            return True
+
+        def passing(step: Any, batch: Any) -> Any:
+            counted = tf.cond(step == second, lambda: tf.numpy_function(count, [], tf.bool), lambda: True)
+            with tf.control_dependencies([counted]):
+                return tf.nest.map_structure(tf.identity, batch)
+
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        options.experimental_optimization.map_parallelization = False
+        # This is one rank's share already.
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        return data.enumerate().map(passing).with_options(options)
+
+
+def dataset(batches: Batches) -> Any:
+    collator, sampler, passes = batches.collator, batches.sampler, _Passes(batches)
     rows = [sampler.batch_size if sampler.drop_last else None]
     signature = _signature(batches, [None, *rows] if collator.is_rowwise else rows)
     data = tf.data.Dataset.from_generator(
-        lambda: _EXIT.guarded(generate()), output_signature=signature
-    ).prefetch(2)
+        lambda: _EXIT.guarded(passes.generate()), output_signature=signature
+    )
+    data = data.prefetch(1 if collator.decoders else 2)  # images are decoded ahead already
     if collator.is_rowwise:  # half the cost of `unbatch`
         data = data.flat_map(
             lambda *stack: tf.data.Dataset.from_tensor_slices(stack if stack[1:] else stack[0])
         )
-    options = tf.data.Options()
-    if sampler.world > 1:  # this is one rank's share already
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return data.apply(tf.data.experimental.assert_cardinality(len(batches))).with_options(options)
+    if sampler.world > 1:
+        data = passes.counted(data)
+    return data.apply(tf.data.experimental.assert_cardinality(len(batches)))
 
 
-def _stacks(batches: Batches, epoch: int, steps: range) -> Iterator[Any]:
+def _stacks(batches: Batches, current: Pass) -> Iterator[Any]:
     """Batches of one size, many at a time: each call from TensorFlow into Python costs more than a batch."""
-    for group in batches.groups(epoch, steps):
+    for group in batches.groups(current):
         for size, alike in itertools.groupby(group, len):
-            joined = batches.collator.batch(
-                batches.rows.read(batches.collator.fields, np.concatenate(list(alike)))
-            )
+            joined = batches.collator.batch(batches.started(current.epoch, np.concatenate(list(alike))))
             yield tf.nest.map_structure(
                 lambda c, size=size: c.reshape(len(c) // size, size, *c.shape[1:]), joined
             )
@@ -118,11 +139,13 @@ def _signature(batches: Batches, leading: list[int | None]) -> Any:
     collator = batches.collator
     # For each key, how many of its first axes may differ from batch to batch.
     loose = {field.key: 1 for field in collator.lists if collator.transform or not field.width}
-    if batches.sizes_vary and batches.sampler.batch_size == 1:
-        loose |= {image.key: 2 for image in collator.images}
+    if collator.sizes_vary and batches.sampler.batch_size == 1:
+        loose |= {key: 2 for decoder in collator.decoders for key in decoder.image.decoded_keys}
+        if collator.image_options.channels_first:
+            loose |= {decoder.image.key: 3 for decoder in collator.decoders}
 
     def spec(key: str, column: np.ndarray) -> Any:
         axes = [None if axis < loose.get(key, 0) else n for axis, n in enumerate(column.shape[1:])]
         return tf.TensorSpec([*leading, *axes], tf.string if column.dtype.kind in "OSU" else column.dtype)
 
-    return collator.pick({key: spec(key, column) for key, column in batches.sample(1).items()})
+    return collator.picks.apply({key: spec(key, column) for key, column in batches.sample(1).items()})
