@@ -9,12 +9,14 @@ import json
 import random
 import resource
 import signal
+import struct
 import sys
 import tarfile
 import tempfile
 import time
 import traceback
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +52,12 @@ def saved(write):
 
 
 def zipped(file):
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, data in PHOTOS.items():
-            archive.writestr(name, data)
+            info = zipfile.ZipInfo(name)
+            field = struct.pack("<BI", 1, zlib.crc32(name.encode())) + f"é{name}".encode()
+            info.extra = struct.pack("<HH", 0x7075, len(field)) + field  # the Unicode Path
+            archive.writestr(info, data, zipfile.ZIP_DEFLATED)
 
 
 def images():
@@ -154,6 +159,7 @@ TARGETS = {
         ],
     ),
     "tfrecord": (source(evenshard.Records, "a.tfrecord"), [framed(EXAMPLE)[-2 * (len(EXAMPLE) + 16) :]]),
+    "zlib": (source(evenshard.Records, "a.tfrecord"), [zlib.compress(framed(EXAMPLE))]),
     "example": (lambda _, data: example_parse.parse(pa.array([EXAMPLE] * 70 + [data]), FEATURES), [EXAMPLE]),
     "records": (source(evenshard.Records, "a.tfrecord", framed), [EXAMPLE]),
 }

@@ -81,6 +81,18 @@ def test_copies_of_an_image_are_one_group_beside_records_with_none(tmp_path):
     assert first == second and first and not third
 
 
+def test_records_with_no_image_are_copies_where_their_large_values_are_equal(tmp_path):
+    rows = [
+        {"wave": [0.5] * 300, "id": 1},
+        {"wave": [0.5] * 300, "id": 2},
+        {"wave": [0.25] * 300},
+        {"wave": [0.5]},
+    ]
+    path = written(tmp_path / "a", [example(**row) for row in rows])
+    first, copy, other, small = (row["content"] for row in inspected(evenshard.Records(path)).rows.values())
+    assert first == copy != other and first and other and not small
+
+
 def test_an_overwrite_never_replaces_its_own_input(tmp_path):
     written(tmp_path / "a", [b"x"])
     evenshard.build(evenshard.Records(tmp_path), tmp_path / "ds", quiet=True)

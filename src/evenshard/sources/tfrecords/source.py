@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,19 +16,21 @@ from evenshard.common import columns
 from evenshard.common.formatting import some
 from evenshard.common.hashing import hash_values
 from evenshard.common.notes import Notes
-from evenshard.common.split_names import TRAIN, splits_of_files
+from evenshard.common.split_names import TRAIN, split_guesses, splits_of_files
 from evenshard.errors import DataError
 from evenshard.format import example_parse, record_files, record_scan, tfrecord
 from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature, RecordSchema
 from evenshard.format.rope import FETCHED_SINGLY, FileRange, Rope
 from evenshard.sources.model import Batch, Listing, Task
 from evenshard.sources.options import Build
+from evenshard.sources.tables import encoding
 from evenshard.sources.tfrecords import datasets
 from evenshard.sources.tfrecords.options import Records
 from evenshard.stats.column_stats import describe_columns, measure_columns
 from evenshard.storage import files
 
 _LABELS = ("image/class/label", "label")  # what other tools call it
+_NAMES = (NAME_KEY, "image/filename")
 _IMAGES = ("image/encoded", "image", "image_raw")
 _PAYLOAD, _PRESENT = "\0payload", "\0present/"  # columns of row data that no key could be mistaken for
 _MOST_BYTES, _MOST_ROWS, _SAMPLE = 16 << 20, 65_536, 64
@@ -112,11 +113,7 @@ class RecordSource:
                 return given
             return [told or split for told, split in zip(given, known, strict=True)]
         splits = splits_of_files(names, given, alone=not self.build.split)
-        guessed = defaultdict(list)
-        for name, told, split in zip(names, given, splits, strict=True):
-            if split and not told:
-                guessed[split].append(name)
-        notes.guesses += [f"the split {split}, by its name: {some(own, 3)}" for split, own in guessed.items()]
+        notes.guesses += split_guesses(names, given, splits)
         return splits
 
     def scan(self, piece: _Piece | Notes, work: str) -> _Scan | Notes:
@@ -287,7 +284,7 @@ def _first_of(keys: Iterable[str], schema: RecordSchema, dtype: str) -> str | No
 
 
 def _names(parsed: pa.Table, schema: RecordSchema, numbered: pa.Array) -> dict[str, Any]:
-    key = _first_of((NAME_KEY, "image/filename"), schema, "string")
+    key = _first_of(_NAMES, schema, "string")
     return {"name": pc.coalesce(parsed[key], numbered)} if key else {}
 
 
@@ -311,11 +308,17 @@ def _classes(parsed: pa.Table, schema: RecordSchema, labels: datasets.Labels | N
 
 def _contents(parsed: pa.Table, schema: RecordSchema, hashes: np.ndarray) -> dict[str, Any]:
     """Records are copies where their image is the same, or, with no image, all their large values."""
-    content = np.zeros(len(parsed), np.uint64)
+    content, absent = np.zeros(len(parsed), np.uint64), np.ones(len(parsed), bool)
     if key := _first_of(_IMAGES, schema, "bytes"):
         absent = pc.equal(pc.binary_length(parsed[key]), 0).fill_null(True).to_numpy()
         content = np.where(absent, content, hash_values(parsed[key].fill_null(b"")))
         hashes = np.where(absent, hashes, content)
+    if absent.any():
+        about = (schema.label, *_NAMES)  # these tell of a record, and are not its content
+        features = [f for f in schema.features if (f.shape or f.storage == "bytes") and f.name not in about]
+        values = {feature.name: columns.whole(parsed[feature.name]) for feature in features}
+        each = {name: encoding.value_hashes(column) for name, column in values.items()}
+        content = np.where(absent, encoding.content_hashes(values, each, features, len(parsed)), content)
     return {"hash": hashes, "content": content}
 
 
