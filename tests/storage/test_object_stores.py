@@ -1,3 +1,4 @@
+import errno
 import io
 import itertools
 import multiprocessing
@@ -115,6 +116,11 @@ def test_a_write_that_fails_leaves_the_old_object(root):
         file.write(DATA * 4)
         raise KeyboardInterrupt
     assert [storage.read(info.path) for info in storage.walk(root)] == [b"old"]
+
+
+def test_a_full_temporary_disk_names_the_remedy():
+    with pytest.raises(OSError, match="--disk_size_gb"), object_store.ObjectStore().create("gs://b/inflated"):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def test_ranges_come_back_in_order_with_a_reason_for_each_that_does_not(root):

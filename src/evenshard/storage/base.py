@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import resource
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -86,6 +87,12 @@ def is_machine_failure(error: OSError) -> bool:
     if isinstance(error, PermissionError) and is_remote(str(error.filename)):
         return True  # credentials expire
     return error.errno not in _FILES_OWN_FAULTS
+
+
+def open_at_once(most: int) -> int:
+    """How many files or connections one task may hold: `most`, or fewer under a low `ulimit -n`."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return most if limit == resource.RLIM_INFINITY else min(most, 1 + limit // 4)
 
 
 def join(folder: str, *names: str) -> str:

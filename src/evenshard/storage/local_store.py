@@ -7,13 +7,12 @@ import fnmatch
 import functools
 import os
 import re
-import resource
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
-from evenshard.storage.base import Info, PinnedPath, ReadAt, changed_error, is_machine_failure
+from evenshard.storage.base import Info, PinnedPath, ReadAt, changed_error, is_machine_failure, open_at_once
 
 MAX_DEPTH = 100
 _AT_ONCE = 64  # reads that the disk is asked for together, and so the most files open
@@ -67,8 +66,7 @@ class LocalStore:
             _check_pin(path, file.fileno())
 
     def fetch(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        step = min(_AT_ONCE, 1 + limit // 16) if limit > 0 else _AT_ONCE
+        step = open_at_once(_AT_ONCE)
         found: list[bytes | OSError] = []
         for start in range(0, len(ranges), step):
             found += _read_together(ranges[start : start + step])

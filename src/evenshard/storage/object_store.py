@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import fnmatch
 import functools
 import itertools
@@ -17,7 +18,7 @@ from typing import IO
 import pyarrow as pa
 
 from evenshard.common import extras
-from evenshard.storage.base import Info, ReadAt, Store, changed_error, join, pin_of
+from evenshard.storage.base import Info, ReadAt, Store, changed_error, join, open_at_once, pin_of
 from evenshard.storage.buckets import CONNECTIONS, Bucket, lease
 
 NEAR = 8 << 10  # ranges closer than this are fetched as one; a tar's headers fit in between
@@ -90,7 +91,7 @@ class ObjectStore:
     def __init__(self, connect: Callable[[str, str], Bucket] = connect) -> None:
         self._connect = functools.cache(connect)
         self._connecting = threading.Lock()
-        self._pool = ThreadPoolExecutor(CONNECTIONS, "evenshard-store")
+        self._pool = ThreadPoolExecutor(open_at_once(CONNECTIONS), "evenshard-store")
 
     def _locate(self, path: str) -> tuple[Bucket, str]:
         scheme, _, rest = path.partition("://")
@@ -212,7 +213,15 @@ class ObjectStore:
     def create(self, path: str) -> Iterator[IO[bytes]]:
         # Nothing is sent before the file is whole, and a finished upload appears all at once.
         with tempfile.SpooledTemporaryFile(REQUEST) as file:
-            yield file
+            try:
+                yield file
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                remedy = "set TMPDIR to a larger disk, or on Dataflow raise --disk_size_gb"
+                raise OSError(
+                    errno.ENOSPC, f"No room to hold a file before its upload ({remedy})", path
+                ) from None
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
             bucket, key = self._locate(path)
