@@ -124,7 +124,7 @@ def _dataset(folder: str, split: str | None, count: int) -> _Seen:
         for file, _ in record_files.find(option_spec.Input(path))
         for record in _payloads(file)
     )
-    keys = keymaps.of_manifest(manifest, split).keys
+    keys = keymaps.of_manifest(manifest, manifest.splits[split]).keys
     text += f"\n  the readers' keys: {some(keys, _SHOWN_KEYS)}"
     facts = dataclasses.asdict(manifest) | {"statistics": statistics, "keys": keys}
     return _Seen(text, facts, manifest.features, list(itertools.islice(found, count)), manifest.image)
