@@ -302,6 +302,16 @@ def test_what_an_encoding_cannot_hold_is_refused(tmp_path):
     )
 
 
+def test_heic_photos_are_stored_upright_as_jpeg(tmp_path):
+    """The samples are `pixels(1, 64, 96)` as pillow-heif saves it: as it is, and with EXIF orientation 6."""
+    files = {path.name: path.read_bytes() for path in Path(__file__).with_name("samples").glob("*.heic")}
+    found, image = look(tree(tmp_path, files | {"cut.heic": files["plain.heic"][:-200]})), pixels(1, 64, 96)
+    for name, expected in ("plain.heic", image), ("turned.heic", np.rot90(image, -1)):
+        assert found.rows[name]["format"] == "jpeg"
+        assert np.abs(seen(found, name).astype(int) - expected).mean() < 4
+    assert "damaged" in found.rejects["cut.heic"]
+
+
 def pages_of(*arrays, **options):
     file = io.BytesIO()
     with tifffile.TiffWriter(file) as writer:

@@ -2,6 +2,7 @@
 
 import tempfile
 
+import numpy as np
 import pytest
 from box_samples import voc
 from hypothesis import given, settings
@@ -24,6 +25,7 @@ FILES = [
     b"damaged",
 ]
 BOXES = [("cat", 2, 2, 20, 20), ("dog", 20, 10, 60, 50)]
+MASK_VALUES = [[0], [0, 255], [255], [0, 3, 255]]
 
 
 def outcome(source, rows, held=1 << 30):
@@ -52,7 +54,7 @@ def outcome(source, rows, held=1 << 30):
         min_size=2,
         max_size=7,
     ),
-    st.sampled_from(["folders", "boxes", "labels"]),
+    st.sampled_from(["folders", "boxes", "labels", "masks"]),
     st.integers(1, 3),
 )
 def test_batches_of_any_size_give_the_same_dataset(tmp_path_factory, images, kind, rows):
@@ -62,8 +64,10 @@ def test_batches_of_any_size_give_the_same_dataset(tmp_path_factory, images, kin
     }
     for n, (data, boxes) in enumerate(images):
         files |= {f"in/c{n % 2}/{n}.png": data, f"boxes/{n}.xml": voc(*boxes, size=(32, 24))}
+        files[f"masks/{n}.png"] = encoded(np.resize(np.uint8(MASK_VALUES[len(boxes) % 4]), (24, 32)), "PNG")
     root = tree(tmp_path_factory.mktemp("batches"), files)
     options = {"folders": {}, "boxes": {"boxes": root / "boxes"}, "labels": {"labels": root / "labels.csv"}}
+    options["masks"] = {"masks": root / "masks"}
     source = evenshard.Images(root / "in", **options[kind])
     assert outcome(source, rows) == outcome(source, 1000)
 

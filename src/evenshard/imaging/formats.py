@@ -17,13 +17,16 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OTHER = re.compile(
     rb"GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|P[1-6]\s|....ftypavi[fs]|\0\0\0\x0cjP  |\xffO\xffQ", re.S
 )
+_HEIC = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|mif1|msf1)", re.S)
 _PILLOW = ("GIF", "BMP", "WEBP", "PPM", "AVIF", "JPEG2000")
 MAGIC_BYTES = 16
 _DECODER_COPIES = 4  # a progressive JPEG, or a PNG that is reordered, holds its pixels several times over
 
 
 def is_image(start: bytes) -> bool:
-    return start.startswith((decoding.JPEG_MAGIC, decoding.PNG_MAGIC, *_TIFF)) or bool(_OTHER.match(start))
+    return start.startswith((decoding.JPEG_MAGIC, decoding.PNG_MAGIC, *_TIFF)) or bool(
+        _OTHER.match(start) or _HEIC.match(start)
+    )
 
 
 def read_header(data: bytes, max_pixels: int, pages: str | None = None) -> Header:
@@ -34,7 +37,7 @@ def read_header(data: bytes, max_pixels: int, pages: str | None = None) -> Heade
         header = png.read_header(data)
     elif is_image(data[:MAGIC_BYTES]):
         try:
-            header = _tiff_header(data, pages) if data.startswith(_TIFF) else _other_header(data)
+            header = _rarer_header(data, pages)
         except Exception as error:  # these libraries raise all kinds on a damaged file
             if isinstance(error, BadRecord) or _is_the_machines(error):
                 raise
@@ -64,8 +67,8 @@ def decode(data: bytes, header: Header, **options: Any) -> np.ndarray:
         if isinstance(error, BadRecord):
             raise
         raise BadRecord(f"a damaged {header.format.upper()}: {error or type(error).__name__}") from None
-    as_said = options or image.shape == (header.height, header.width, header.channels)
-    if not as_said or image.dtype != header.dtype:
+    said = (header.height, header.width, header.channels), header.dtype
+    if not options and (image.shape, image.dtype) != said:
         raise BadRecord(f"a damaged {header.format.upper()}: its pixels are not as its header says")
     return image
 
@@ -85,14 +88,21 @@ def _what_instead(data: bytes) -> str:
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not an image: run git lfs pull"
     if data[4:8] == b"ftyp":
-        return "HEIC or video, which is not supported: convert it to JPEG"
+        return "a video, not an image"
     return f"not an image of a known format: it starts with {data[:12]!r}"
 
 
-def _tiff_header(data: bytes, pages: str | None) -> Header:
-    from evenshard.imaging import tiff
+def _rarer_header(data: bytes, pages: str | None) -> Header:
+    """The libraries for these are imported when they are needed."""
+    if data.startswith(_TIFF):
+        from evenshard.imaging import tiff
 
-    return tiff.read_header(data, pages)
+        return tiff.read_header(data, pages)
+    if _HEIC.match(data) and b"avif" not in data[:40]:  # AVIF may be one of the brands after mif1
+        from evenshard.imaging import heic
+
+        return heic.read_header(data)
+    return _other_header(data)
 
 
 def _other_header(data: bytes) -> Header:
@@ -109,11 +119,12 @@ def _other_header(data: bytes) -> Header:
     # Pillow cuts 16-bit colour to 8 bits.
     deep = image.mode.startswith("I") or (name == "PPM" and _pnm_limit(data) > 255)
 
-    def read(data: bytes, header: Header) -> np.ndarray:
+    def read(data: bytes, header: Header, indices: bool = False) -> np.ndarray:
         if deep:
             return decoding.decode_with_opencv(data, cv2.IMREAD_UNCHANGED)
-        with image:
-            return np.atleast_3d(np.asarray(image.convert(mode)))
+        # Opened again, since an open image would keep its pixels for as long as the header lives.
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_PILLOW) as own:
+            return np.atleast_3d(np.asarray(own if indices else own.convert(mode)))
 
     lossy = name == "AVIF" or (name == "WEBP" and b"VP8L" not in data[:4096])
     return Header(
@@ -126,6 +137,7 @@ def _other_header(data: bytes) -> Header:
         orientation if orientation in range(1, 9) else 1,
         "animations cut to their first frame" if animated else f"{name}s re-encoded",
         lossy,
+        palette=image.mode == "P",
     )
 
 

@@ -19,6 +19,7 @@ class Header(NamedTuple):
     repair: str | None = None
     lossy: bool = False
     nodata: float | None = None
+    palette: bool = False  # `decode` then takes `indices=True`, to give those and not their colours
     all_bands_are_data: bool = False  # so a second or fourth is no alpha, which may be dropped
 
     def upright_size(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""A record as pictures to look at: 8-bit RGB with its boxes drawn, and each further channel in grey."""
+"""A record as pictures to look at: 8-bit RGB with its mask and boxes drawn, and each further channel in grey."""
 
 import colorsys
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT, CORNERS
+from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT, CORNERS, MASK
 from evenshard.format.record_schema import Bands, Feature, Pixels
 from evenshard.imaging import decoding
+from evenshard.imaging.masks import IGNORE
 
 _EXTRA = "image/additional_channels/encoded"
 _CORNERS = [f"image/object/bbox/{corner}" for corner in CORNERS]
@@ -22,6 +23,7 @@ FEATURES = (
     *(Feature(key, "float32", "float", (None,)) for key in _CORNERS),
     CLASS_LABEL,
     CLASS_TEXT,
+    MASK,
 )
 
 
@@ -42,6 +44,8 @@ def pictures(record: Mapping[str, Any], pixels: Pixels, side: int | None = None)
     image = decoding.stack([_decoded(*part, (height, width), size) for part in parts], pixels.dtype)
     colours = 3 if image.shape[2] >= 3 else 1
     main = np.repeat(_eight_bits(image[:, :, :colours]), 3 // colours, axis=2)
+    if mask := record.get(MASK.name):
+        main = _tinted(main, decoding.resize(decoding.decode_png(mask), *size, nearest=True)[:, :, 0])
     boxes = np.array([record.get(key) or () for key in _CORNERS]).T
     _draw(main, boxes, record.get(CLASS_LABEL.name) or (), () if side else record.get(CLASS_TEXT.name) or ())
     return [main, *(_stretched(image[:, :, c : c + 1]) for c in range(colours, image.shape[2]))]
@@ -69,6 +73,13 @@ def _stretched(image: np.ndarray) -> np.ndarray:
         low, high = min(low, 0), image.max(initial=0, where=np.isfinite(image))
     with np.errstate(all="ignore"):
         return (np.nan_to_num((image - np.float64(low)) / (high - low)).clip(0, 1) * 255).astype(np.uint8)
+
+
+def _tinted(picture: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Each class in its colour, and "ignore" in white. Class 0, usually the background, is left clear."""
+    colours = np.array([*map(class_colour, range(IGNORE)), (255, 255, 255)], np.uint8)
+    blended = cv2.addWeighted(picture, 0.5, colours[mask.clip(0, IGNORE)], 0.5, 0)
+    return np.where(mask[:, :, None] > 0, blended, picture)
 
 
 def _draw(picture: np.ndarray, boxes: np.ndarray, numbers: Sequence[int], captions: Sequence[str]) -> None:

@@ -40,24 +40,27 @@ def read_header(data: bytes, pages: str | None = None) -> Header:
     if channels > MAX_BANDS:
         raise BadRecord(f"a TIFF of {channels:,} bands: up to {MAX_BANDS:,} are supported")
 
-    def decode(data: bytes, header: Header) -> np.ndarray:
+    def decode(data: bytes, header: Header, indices: bool = False) -> np.ndarray:
+        if indices:
+            return np.atleast_3d(page.asarray(maxworkers=1))
         if not stacked:
             return _frames(first, only_first=True)[0]
         return np.concatenate([frame for each in [first, *others] for frame in _frames(each, False)], axis=2)
 
-    eight_bits = first.dtype == bool or (page.photometric == _PALETTE and shape.bands == 1)
+    palette = page.photometric == _PALETTE and shape.bands == 1
     orientation, nodata = int(page.tags.valueof(_ORIENTATION_TAG, 1)), page.tags.valueof(_NODATA_TAG)
     return Header(
         "tiff",
         shape.height,
         shape.width,
         channels,
-        "uint8" if eight_bits else first.dtype.name,
+        "uint8" if palette or first.dtype == bool else first.dtype.name,
         decode,
         orientation if 1 <= orientation <= 8 else 1,
         "multi-page TIFFs cut to their first page" if count > 1 and not stacked else "TIFFs re-encoded",
         lossy=page.compression in _LOSSY and not stacked,
         nodata=None if nodata is None else float(nodata.replace(",", ".")),
+        palette=palette and not stacked,
         all_bands_are_data=stacked or not _ALPHA.intersection(page.extrasamples),
     )
 

@@ -12,6 +12,7 @@ MAX_CARDS = 36  # columns with a chart,
 MAX_COLUMNS = 1_000  # and with a row in the table of the rest
 _SPLITS = 3
 _TOP = 6
+_MASK_CLASSES = 24
 
 
 def _of(statistics: dict[str, Any], key: str) -> tuple[list[dict[str, Any]], Html | None]:
@@ -93,6 +94,24 @@ def boxes(statistics: dict[str, Any]) -> Html | None:
         card("Size, by COCO's bounds", _counts(list(first["sizes"].items())), without),
     ]
     return joined([whose, cards(found)])
+
+
+def masks(statistics: dict[str, Any]) -> Html | None:
+    first = _of(statistics, "masks")[0][0]
+    if not first.get("pixels"):
+        return None
+
+    def by_class(key: str) -> Html:
+        rows = sorted(first[key].items(), key=lambda item: -item[1])
+        return _counts([(own(name, 40), count) for name, count in rows[:_MASK_CLASSES]])
+
+    more = f" The {_MASK_CLASSES} commonest classes are shown." * (len(first["pixels"]) > _MASK_CLASSES)
+    ignored = remark(f"{counted(first['ignored_pixels'], 'pixel')} ignored")
+    figures = [
+        card("Pixels per class", by_class("pixels"), ignored),
+        card("Images per class", by_class("images")),
+    ]
+    return joined([remark(f"Figures are of {next(iter(statistics))[:40]}.{more}"), cards(figures)])
 
 
 def columns(statistics: dict[str, Any]) -> Html | None:

@@ -13,7 +13,7 @@ from evenshard.common.formatting import counted
 from evenshard.errors import DataError
 from evenshard.exports.report.markup import Html, joined, own, remark, tag
 from evenshard.format import example_parse, record_scan
-from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT
+from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT, MASK
 from evenshard.format.manifest import Manifest, Shard
 from evenshard.format.record_schema import Feature, Pixels
 from evenshard.imaging import preview
@@ -30,8 +30,9 @@ _CLASSES = Feature("image/class/text", "string", "bytes", (None,))
 
 def gallery(manifest: Manifest, pixels: Pixels, folder: str) -> Html:
     boxed = any(feature.name == CLASS_LABEL.name for feature in manifest.features)
+    masked = MASK in manifest.features
     extras = pixels.channels - (3 if pixels.channels >= 3 else 1)
-    most = MAX_RECORDS // (2 if boxed or extras else 1)
+    most = MAX_RECORDS // (2 if boxed or masked or extras else 1)
     figures: list[Html] = []
     keys: dict[str, int] = {}
     values = written = 0
@@ -41,9 +42,11 @@ def gallery(manifest: Manifest, pixels: Pixels, folder: str) -> Html:
         if not cost or values + cost > _MAX_VALUES or written > _MAX_PAGE:
             continue
         values += cost
-        figures.append(_figure(record, split, pixels, 400 if boxed else 200))
+        figures.append(_figure(record, split, pixels, 400 if boxed or masked else 200))
         written += len(figures[-1])
         keys |= zip(record[CLASS_TEXT.name] or (), record[CLASS_LABEL.name] or (), strict=True)
+    if masked and not boxed and not manifest.label:
+        keys = {name: n for name, n in zip(manifest.classes, manifest.class_numbers, strict=True) if n}
     if not figures:
         return remark("The images are too large to show here.")
     colours = (
@@ -60,8 +63,13 @@ def gallery(manifest: Manifest, pixels: Pixels, folder: str) -> Html:
             remark(f"Each further channel is in grey, stretched from black to white.{shown}")
             if extras
             else None,
+            remark('Masks are drawn in colours. Class 0 is left clear, and "ignore" is white.')
+            if masked
+            else None,
             tag("p.legend", colours) if keys else None,
-            tag(f"div.gallery{'.large' * bool(boxed or extras)}{'.banded' * (extras > 1)}", figures),
+            tag(
+                f"div.gallery{'.large' * bool(boxed or masked or extras)}{'.banded' * (extras > 1)}", figures
+            ),
         ]
     )
 

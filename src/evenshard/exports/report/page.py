@@ -19,6 +19,7 @@ def page(manifest: Manifest, statistics: dict[str, Any], folder: str) -> str:
         "Gallery": _gallery(manifest, folder),
         "Classes": balance.classes(manifest, statistics),
         "Boxes": distributions.boxes(statistics),
+        "Masks": distributions.masks(statistics),
         "Channels": distributions.channels(statistics),
         "Image sizes": distributions.sizes(statistics),
         "Columns": distributions.columns(statistics),

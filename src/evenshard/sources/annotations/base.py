@@ -6,7 +6,7 @@ Each kind is a subclass of `Annotation`, whose methods are in the order in which
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,18 @@ from evenshard.sources.images.finding import kind_of_file
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.samples import ImageSettings, Samples
 from evenshard.sources.options import Build
+from evenshard.storage.files import File
+
+
+class FoundFile(NamedTuple):
+    """One under --input that describes its images."""
+
+    file: File
+    split: str | None  # that the call names
+
+
+class MaskPairer(Protocol):
+    def paired(self, samples: Samples) -> tuple[Samples, pa.Table]: ...
 
 
 @dataclasses.dataclass
@@ -35,6 +47,13 @@ class Matching:
     understood: list[str] = dataclasses.field(default_factory=list)  # lines for --dry-run
     selected: bool = False  # whether a list has left images out, whose annotations are then only counted
     seeks_label: bool = True  # false once something other than a folder has given the images classes
+    side_files: list[FoundFile] = dataclasses.field(default_factory=list)
+    claimed: set[str] = dataclasses.field(
+        default_factory=set
+    )  # the files under --input that --boxes has read
+    # The numbers of the classes that a table's metadata names, by column. None where its files disagree.
+    declared_classes: dict[str, dict[str, int] | None] = dataclasses.field(default_factory=dict)
+    mask_files: MaskPairer | None = None
     unlabelled_because: str = ""  # why an image may have no label
 
     def settle(self, **settings: Any) -> None:
@@ -95,7 +114,7 @@ class Annotation:
         """Whether these records have it."""
         raise NotImplementedError
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None) -> list[Rope]:
+    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
         raise NotImplementedError
 
     def measure(self, refs: pa.Table, schema: RecordSchema, sampled: np.ndarray) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class Boxes(Annotation):
         for path, names in joined.files.items():
             if matching.is_in_input(path):
                 matching.count_as_used(names)
+                matching.claimed |= names
         table = joined.table
         matching.class_numbers = joined.class_numbers
         matching.understood += joined.understood
@@ -64,7 +65,7 @@ class Boxes(Annotation):
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return "box_xmin" in refs.column_names
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None) -> list[Rope]:
+    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
         return box_records.encode_boxes(refs)
 
     def measure(self, refs: pa.Table, schema: RecordSchema, sampled: np.ndarray) -> dict[str, Any]:

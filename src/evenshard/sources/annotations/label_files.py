@@ -17,7 +17,7 @@ from evenshard.common.notes import Reject
 from evenshard.common.split_names import TRAIN, split_mentioned
 from evenshard.errors import DataError
 from evenshard.sources.annotations import label_tables
-from evenshard.sources.annotations.base import Matching
+from evenshard.sources.annotations.base import FoundFile, Matching
 from evenshard.sources.annotations.column_values import plain
 from evenshard.sources.annotations.label_cells import LabelColumn, are_quantities, as_texts
 from evenshard.sources.annotations.label_rows import LabelRows, with_classes, with_rows, with_split
@@ -50,7 +50,7 @@ def follow_lists(samples: Samples, matching: Matching) -> Samples:
     places = np.zeros(len(samples), np.int64)
     places[taken] = np.arange(len(taken))
     matching.selected, options = True, matching.options
-    if not any(labels) or options.boxes or options.no_label:
+    if not any(labels) or options.boxes or matching.mask_files or options.no_label:
         return samples.take(taken)
     return with_classes(samples.take(taken), _listed_classes(labels, matching), places[rows], matching)
 
@@ -89,10 +89,10 @@ def join_labels(samples: Samples, matching: Matching) -> Samples:
     return _with_tables(samples, matched, matching)
 
 
-def join_metadata(samples: Samples, files: Iterable[SideFile], matching: Matching) -> Samples:
+def join_metadata(samples: Samples, files: Iterable[FoundFile], matching: Matching) -> Samples:
     """Hugging Face's `metadata.csv` or `metadata.jsonl`, whose `file_name` is a path from its own folder."""
     matched = []
-    for file in files:
+    for file in (label_tables.side_file(*each, matching.work) for each in files):
         if _FILE_NAME.encode() not in file.data:  # some other table of that name
             continue
         labels = label_tables.read_label_table(file)

@@ -34,9 +34,9 @@ class LabelRows:
     declared: dict[str, DeclaredClasses] = dataclasses.field(default_factory=dict)
 
 
-def with_rows(samples: Samples, rows: LabelRows, matching: Matching) -> Samples:
+def with_rows(samples: Samples, rows: LabelRows, matching: Matching, gives_label: bool = True) -> Samples:
     samples, rows = _with_split_column(samples, rows, matching)
-    chosen, features = _label_columns(rows, matching), dict(rows.columns)
+    chosen, features = _label_columns(rows, matching) if gives_label else [], dict(rows.columns)
     if chosen and _is_target(chosen, rows, matching):
         matching.settle(target=chosen[0])
         matching.unlabelled_because = f'it has no value in the column "{chosen[0]}"'
@@ -44,7 +44,7 @@ def with_rows(samples: Samples, rows: LabelRows, matching: Matching) -> Samples:
     elif chosen:
         samples = with_classes(samples, _classes(chosen, rows, matching), rows.owners, matching)
         features = {name: column for name, column in features.items() if name not in chosen}
-    elif matching.options.regression:
+    elif matching.options.regression and gives_label:
         raise DataError(f"--regression: name the column of {rows.where} to predict with --label")
     return _with_features(samples, dataclasses.replace(rows, columns=features), matching)
 
@@ -58,6 +58,8 @@ def _with_split_column(samples: Samples, rows: LabelRows, matching: Matching) ->
         if not any(map(split_of_folder, values)):
             continue
         others = dataclasses.replace(rows, columns={k: v for k, v in rows.columns.items() if k != name})
+        if not matching.options.labels and is_set(samples.split).any():
+            break  # it tells where the images once came from
         if matching.build.split:
             matching.guess(f'the column "{name}" is left out, as --split divides the images')
             return samples, others
@@ -100,7 +102,13 @@ def _label_columns(rows: LabelRows, matching: Matching) -> list[str]:
     ):
         return []
     table = {name: column for name, column in rows.columns.items() if name != matching.build.group_column}
-    chosen = label_choice.usual_column(table, rows.declared, rows.where)
+    # A table that the user did not give as labels may be about anything.
+    likely = {
+        k: v
+        for k, v in table.items()
+        if options.labels or k in rows.declared or k.lower() in ("label", "labels")
+    }
+    chosen = label_choice.usual_column(likely, rows.declared, rows.where)
     if options.labels and not chosen:
         chosen = label_choice.only_columns(table, rows.where)
     if len(chosen) > 1:
@@ -117,7 +125,7 @@ def _is_target(chosen: list[str], rows: LabelRows, matching: Matching) -> bool:
     regression = matching.options.regression
     if regression is not None:
         return regression
-    return len(chosen) == 1 and are_quantities(rows.columns[chosen[0]])
+    return len(chosen) == 1 and chosen[0] not in rows.declared and are_quantities(rows.columns[chosen[0]])
 
 
 def _classes(chosen: list[str], rows: LabelRows, matching: Matching) -> pa.Array:

@@ -1,6 +1,7 @@
 """An image's own classes, and the further columns of its label file."""
 
 import dataclasses
+import re
 from collections import Counter
 from typing import Any
 
@@ -12,20 +13,33 @@ from evenshard.format import example
 from evenshard.format.image_keys import LABEL, LABEL_TEXT
 from evenshard.format.record_schema import Feature, RecordSchema
 from evenshard.format.rope import Rope
-from evenshard.sources.annotations.base import Annotation, Description, Matching
+from evenshard.sources.annotations.base import Annotation, Description, ImageBatch, Matching, Reading
 from evenshard.sources.images.options import Images
-from evenshard.sources.images.samples import COLUMN, ImageSettings, Samples
+from evenshard.sources.images.samples import COLUMN, EMBEDDED, MEMBER, ImageSettings, Samples, is_set
+from evenshard.sources.images.scanning import METADATA
+from evenshard.storage import files
 
 
 class Labels(Annotation):
     key = "labels"
 
     def match(self, samples: Samples, matching: Matching) -> Samples:
-        if not matching.options.labels:
+        described = [
+            each
+            for each in matching.side_files
+            if re.search(METADATA, each.file.name) and each.file.name not in matching.claimed
+        ]
+        embedded = any(key.startswith((EMBEDDED, MEMBER)) for key in samples.values)
+        if not (matching.options.labels or described or embedded):
             return samples
-        from evenshard.sources.annotations.label_files import join_labels
+        # These need the parser of tables, which is slow to import.
+        from evenshard.sources.annotations.embedded import with_embedded
+        from evenshard.sources.annotations.label_files import join_labels, join_metadata
 
-        return join_labels(samples, matching)
+        samples = with_embedded(samples, matching)
+        if matching.options.labels:
+            return join_labels(samples, matching)
+        return join_metadata(samples, described, matching)
 
     def complete(
         self, schema: RecordSchema, settings: ImageSettings, counts: Counter[str], options: Images
@@ -39,7 +53,7 @@ class Labels(Annotation):
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return schema.label == LABEL
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None) -> list[Rope]:
+    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
         return [
             example.feature(key, _null_if_empty(refs[column]))
             for key, column in ((LABEL, "numbers"), (LABEL_TEXT, "classes"))
@@ -64,10 +78,21 @@ class Columns(Annotation):
 
     key = "columns"
 
+    def match(self, samples: Samples, matching: Matching) -> Samples:
+        """A table's further columns of images stay encoded."""
+        names = [key.removeprefix(COLUMN) for key in samples.companions if key.startswith(COLUMN)]
+        matching.settle(
+            features=(*matching.settings.features, *(Feature(n, "bytes", "bytes") for n in names))
+        )
+        return samples
+
+    def read(self, batch: ImageBatch) -> Reading:
+        return _EncodedColumns(batch.samples)
+
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return bool(_columns(refs))
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None) -> list[Rope]:
+    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
         return [example.feature(name, column) for name, column in _columns(refs).items()]
 
     def measure(self, refs: pa.Table, schema: RecordSchema, sampled: np.ndarray) -> dict[str, Any]:
@@ -80,6 +105,29 @@ class Columns(Annotation):
 
         statistics, missing = describe_columns(measured, schema.features)
         return Description(statistics, missing=tuple(missing))
+
+
+class _EncodedColumns(Reading):
+    def __init__(self, samples: Samples) -> None:
+        super().__init__()
+        self.columns: dict[str, pa.Array] = {}
+        for key, entries in samples.companions.items():
+            if key.startswith(COLUMN):
+                rows, datas = (
+                    np.flatnonzero(is_set(entries["size"])),
+                    list[bytes | None]([None] * len(entries)),
+                )
+                for row, data in zip(rows.tolist(), files.read_entries(entries.take(rows)), strict=True):
+                    if isinstance(data, OSError):
+                        self.faults[row] = f"its {key.removeprefix(COLUMN)} cannot be read: {data}"
+                    else:
+                        datas[row] = data
+                self.columns[key] = pa.array(datas, pa.large_binary())
+
+    def fit(
+        self, rows: np.ndarray, refs: dict[str, Any], row_data: dict[str, Any], schema: RecordSchema
+    ) -> None:
+        refs |= {key: column.take(rows) for key, column in self.columns.items()}
 
 
 def _columns(refs: pa.Table) -> dict[str, columns.Column]:

@@ -15,13 +15,14 @@ from evenshard.common import columns
 from evenshard.common.formatting import some
 from evenshard.common.split_names import TRAIN
 from evenshard.errors import DataError, UsageError
-from evenshard.sources.annotations.base import Matching
+from evenshard.format.image_keys import MASK
+from evenshard.sources.annotations.base import FoundFile, Matching
 from evenshard.sources.annotations.kinds import ANNOTATIONS
 from evenshard.sources.images import channels
-from evenshard.sources.images.finding import Scan, without_downloads
 from evenshard.sources.images.naming import Namer
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.samples import COLUMN, Samples, is_set
+from evenshard.sources.images.scanning import Scan, without_downloads
 from evenshard.sources.model import Listing, Task
 from evenshard.sources.options import Build
 from evenshard.stats.image_stats import SAMPLE_IMAGES
@@ -52,6 +53,7 @@ class _Arranger:
         scans = without_downloads(scans, self.notes)
         for scan in scans:
             self.notes.add(scan.notes)
+            matching.side_files += [FoundFile(file, scan.origin.split) for file in scan.side_files]
         self.scans = [scan for scan in scans if scan.folders]
         self._require_images()
         self.count = sum(sum(scan.folders.values()) for scan in self.scans)
@@ -76,9 +78,12 @@ class _Arranger:
             sample_share=1 / (1 << (self.count // SAMPLE_IMAGES).bit_length()),
             fetch_once=not storage.is_remote(self.matching.work) and self.bytes <= _FETCH_ONCE_BYTES,
         )
+        if MASK in self.matching.settings.features and not (labelling.classes or self.options.boxes):
+            self.matching.settle(integer_labels=not self.matching.settings.target)
+            self.matching.class_numbers = dict(self.matching.settings.mask_classes) or None
         records: Counter[str] = Counter()
         for chunk in chunks():
-            samples = self._grouped(self._labelled_alone(chunk, labelling))
+            samples = self._grouped(self._labelled_alone(self._sound(chunk), labelling))
             for row in pc.value_counts(samples.split).to_pylist():
                 records[row["values"] or ""] += row["counts"]
             yield from self._tasks(samples)
@@ -95,7 +100,8 @@ class _Arranger:
     def _chunks(self) -> Callable[[], Iterable[Samples]]:
         """All samples, as often as it is called."""
         options = self.options
-        matches_across = options.channels or options.list or options.labels or options.boxes
+        given = options.channels or options.list or options.labels or options.boxes
+        matches_across = given or self.namer.is_annotated or self.matching.side_files
         if matches_across or self.count < _MOST_HELD or any(scan.origin.prefix for scan in self.scans):
             whole = self._annotated(self.namer.whole())
             return lambda: [whole]
@@ -109,12 +115,15 @@ class _Arranger:
             samples = follow_lists(samples, self.matching)
         for annotation in ANNOTATIONS:
             samples = annotation.match(samples, self.matching)
-        samples = samples.reject(is_set(samples.fault), samples.fault, self.notes)
+        samples = self._sound(samples)
         if options.channels:
             self.matching.settle(tinted=channels.tinted(samples, options))
             for pattern in itertools.compress(options.channels, self.matching.settings.tinted):
                 self.matching.guess(f"'{pattern}' is one channel, even where it is saved as RGB")
         return samples
+
+    def _sound(self, samples: Samples) -> Samples:
+        return samples.reject(is_set(samples.fault), samples.fault, self.notes)
 
     def _has_label(self, samples: Samples) -> np.ndarray:
         target = self.matching.settings.target
@@ -158,8 +167,12 @@ class _Arranger:
             )
         if COLUMN + by not in samples.values:
             have = [name.removeprefix(COLUMN) for name in samples.values if name.startswith(COLUMN)]
+            if not have:
+                raise UsageError(
+                    f"--group-by {by}: give a pattern like '{{group}}_*.png' or a --labels column"
+                )
             raise DataError(
-                f'--group-by: --labels has no further column "{by}"; it has {some(have, 20) or "none"}'
+                f'--group-by: the images have no further column "{by}"; they have {some(have, 20)}'
             )
         groups = samples.values[COLUMN + by]
         if pa.types.is_nested(groups.type):
@@ -167,7 +180,8 @@ class _Arranger:
         return samples.with_values({"group": groups.cast(pa.string())})
 
     def _tasks(self, samples: Samples) -> Iterator[Task]:
-        sizes: Any = sum(entries["size"].to_numpy() for entries in samples.files)
+        every = [*samples.files, *samples.companions.values()]
+        sizes: Any = sum(entries["size"].fill_null(0).to_numpy() for entries in every)
         # A zip's members are in memory packed, inflated and joined.
         growth = _GROWTH.get(self.options.encoding, 3 if pc.max(samples.files[0]["packing"]).as_py() else 1)
         # Small inputs are cut finer, so that every core has work.

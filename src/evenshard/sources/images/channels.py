@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evenshard.common.formatting import some
 from evenshard.common.hashing import hash_texts
@@ -51,7 +52,9 @@ def gather(images: Samples, texts: tuple[str, ...], notes: Notes) -> Samples:
         path=pa.array([path_of(key, 0) for key in rows], pa.large_string()),
         files=tuple(images.files[0].take(column) for column in present.T),
         id=pa.array([posixpath.join(*key) for key in rows], pa.large_string()),
-        fault=pa.array([faults.get(key) for key in rows], pa.string()),
+        fault=pc.coalesce(
+            pa.array([faults.get(key) for key in rows], pa.string()), images.fault.take(present[:, 0])
+        ),
     )
 
 

@@ -50,9 +50,15 @@ class Checker:
         if isinstance(data, OSError):  # the file's own fault: the machine's is raised
             raise FileFault(file, f"cannot be read: {data.strerror or data}")
         try:
-            return formats.read_header(data, self.options.max_pixels, self.options.pages)
+            header = formats.read_header(data, self.options.max_pixels, self.options.pages)
         except BadRecord as error:
             raise FileFault(file, str(error)) from None
+        if header.palette and file and self.options.channels:
+            raise DataError(
+                f"--channels: a file that fits '{self.options.channels[file]}' has a palette, as masks do. Give "
+                "masks as --masks, which keeps their class indices, or save the channel as a grey image"
+            )
+        return header
 
     def _reject(self, row: int, reason: str, file: int | None = None) -> None:
         samples = self.samples
@@ -128,7 +134,6 @@ class Checker:
         refs["format"] = pa.array(stored_as, pa.string())
         hashes = [hash_bytes(of_file) for of_file in zip(*datas, strict=True)]
         refs["hash"] = hashes[0] if len(hashes) == 1 else hash_bytes(map(bytes, np.stack(hashes, axis=1)))
-        refs["content"] = refs["hash"]
         refs["content"] = refs["hash"]
         places, row_data = part_columns(
             parts, SampleFiles(samples.files, datas, hashes), self.settings.fetch_once

@@ -48,6 +48,18 @@ def kind_of(header: Header, tinted: bool) -> bands.Kind:
     return 1 if tinted and header.channels in (3, 4) else header.channels, header.dtype
 
 
+def stored_size(header: Header, options: Images) -> tuple[int, int]:
+    """Height and width, upright and after --resize."""
+    size, wanted = header.upright_size(), options.resize
+    if wanted is None:
+        return size
+    if isinstance(wanted, int):
+        wanted = round(size[0] * wanted / min(size)), round(size[1] * wanted / min(size))
+    if wanted[0] * wanted[1] > options.max_pixels:
+        raise FileFault(0, f"--resize would make it {wanted[1]}×{wanted[0]} pixels: raise --max-pixels")
+    return wanted
+
+
 class Converter:
     def __init__(self, options: Images, pixels: Pixels, tinted: tuple[bool, ...]) -> None:
         self.options, self.pixels, self.tinted = options, pixels, tinted
@@ -69,7 +81,7 @@ class Converter:
 
     def convert(self, datas: tuple[bytes, ...], headers: tuple[Header, ...]) -> Converted:
         size = headers[0].upright_size()
-        target = size if self.options.resize is None else self._resized(*size)
+        target = stored_size(headers[0], self.options)
         draft = _Draft(size, target, self.pixels.channels, [], [], [])
         for file, header in enumerate(headers):
             try:
@@ -131,15 +143,6 @@ class Converter:
             and (header.dtype, self.pixels.files[file].dtype) != ("uint8", "uint16")
             and not (file and header.channels > 1)
         )
-
-    def _resized(self, height: int, width: int) -> tuple[int, int]:
-        wanted = self.options.resize
-        if isinstance(wanted, int):
-            wanted = round(height * wanted / min(height, width)), round(width * wanted / min(height, width))
-        assert wanted
-        if wanted[0] * wanted[1] > self.options.max_pixels:
-            raise FileFault(0, f"--resize would make it {wanted[1]}×{wanted[0]} pixels: raise --max-pixels")
-        return wanted
 
     def _check_stray(self, file: int, header: Header, repairs: list[str]) -> bool:
         """Whether it is one signal saved as RGB."""

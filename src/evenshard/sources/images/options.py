@@ -1,10 +1,11 @@
 """The options of `evenshard images`."""
 
 import dataclasses
+import os
 import re
 from typing import Any
 
-from evenshard.common.option_spec import choice, inputs, option, texts, whole
+from evenshard.common.option_spec import Input, choice, inputs, option, path, texts, whole
 from evenshard.common.patterns import NamePattern
 from evenshard.errors import UsageError
 from evenshard.sources.options import SourceOptions
@@ -30,6 +31,23 @@ def _channels(value: Any) -> tuple[str, ...]:
     return patterns
 
 
+@dataclasses.dataclass(frozen=True)
+class MaskPattern(Input):
+    """`text` is matched against the files of --input. Where none fits, `path` is the same text as a path."""
+
+    text: str = ""
+
+
+def _masks(value: Any) -> tuple[Input, ...]:
+    if isinstance(value, list | tuple) and value:
+        return tuple(dict.fromkeys(each for item in value for each in _masks(item)))
+    if isinstance(value, str | os.PathLike) and "{" in os.fsdecode(value) and not os.path.exists(value):
+        (given,) = inputs(value)
+        text = os.fsdecode(value).partition("=")[2] if given.split else os.fsdecode(value)
+        return (MaskPattern(given.path, given.split, NamePattern(text, "id").text),)
+    return inputs(value)
+
+
 def _label(value: Any) -> str | tuple[str, ...]:
     names = tuple(dict.fromkeys(texts(value)))
     if not names:
@@ -45,14 +63,14 @@ def _separator(value: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Images(SourceOptions):
-    """Images in folders, globs or archives, with classes, extra channels or boxes."""
+    """Images in folders, archives or Parquet files, with classes, extra channels, boxes or masks."""
 
     kind = "images"
     module = "evenshard.sources.images.source"
 
     input: Any = option(
         dataclasses.MISSING,
-        "a folder, glob, archive or file; NAME=PATH gives a ready-made split",
+        "a folder, glob, archive, image, or Parquet or Arrow file; NAME=PATH gives a ready-made split",
         inputs,
         "PATH",
         many=True,
@@ -114,6 +132,22 @@ class Images(SourceOptions):
         private=True,
     )
     clip_boxes: bool = option(False, "repair boxes even where so many need it that their file seems misread")
+    masks: Any = option(
+        None,
+        "segmentation masks: a folder, glob or archive, or a pattern such as 'masks/{id}_mask.png'; NAME=PATH "
+        "gives a ready-made split",
+        _masks,
+        "PATH|PATTERN",
+        many=True,
+        private=True,
+    )
+    mask_colors: str | None = option(
+        None,
+        "for masks drawn in colours: a class and its colour a line, as in 'road 128 64 128'",
+        path,
+        "FILE",
+        private=True,
+    )
     quick: bool = option(
         False, "decode nothing that passes through: no pixel statistics, and no check of the pixel data"
     )

@@ -13,6 +13,10 @@ from evenshard.format.record_schema import Feature
 
 CLASSES = pa.list_(pa.string())
 COLUMN = "column/"  # in refs, before the name of a further column
+# In `Samples.values` until labels are matched, before the name of: a column of the input's own table; its
+# classes, where the table's metadata names them; the suffix of a WebDataset member.
+EMBEDDED, CLASS_NAMES, MEMBER = "embedded/", "class names/", "member/"
+MASK_FILE = "mask"  # in `Samples.companions`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Samples:
         if len(parts) == 1:
             return parts[0]
         tables = [part._as_table() for part in parts]
-        return Samples._from_table(pa.concat_tables(tables, promote_options="default").combine_chunks())
+        return Samples._from_table(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
 
     def pack(self) -> bytes:
         return pack(self._as_table()).to_pybytes()
@@ -129,6 +133,8 @@ class ImageSettings:
     labelled: bool = False  # whether images have classes of their own
     several_classes: bool = False
     integer_labels: bool = False
+    mask_colours: tuple[tuple[int, int], ...] = ()  # from --mask-colors: each colour with its index,
+    mask_classes: tuple[tuple[str, int], ...] = ()  # and each class with its index
     sample_share: float = 1.0  # of images that give pixels to the histograms
     fetch_once: bool = False  # whether remote files wait on this machine's disk until they are written
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from evenshard.errors import DataError, UsageError
+from evenshard.errors import DataError
 from evenshard.format import example
 from evenshard.format.record_schema import Feature, RecordSchema
 from evenshard.format.rope import Rope
 from evenshard.sources.annotations.kinds import ANNOTATIONS
-from evenshard.sources.images import bands, finding
+from evenshard.sources.images import bands, finding, scanning
 from evenshard.sources.images.arranging import arrange
 from evenshard.sources.images.checking import Checker
 from evenshard.sources.images.options import Images
@@ -53,10 +53,10 @@ class ImageSource:
     def find(self, work: str) -> Iterator[finding.Piece]:
         return finding.find(self.options.input, work)
 
-    def scan(self, piece: finding.Piece, work: str) -> finding.Scan:
-        return finding.scan(piece, work)
+    def scan(self, piece: finding.Piece, work: str) -> scanning.Scan:
+        return scanning.scan(piece, work)
 
-    def arrange(self, scans: list[finding.Scan], work: str) -> Iterator[Task | Listing]:
+    def arrange(self, scans: list[scanning.Scan], work: str) -> Iterator[Task | Listing]:
         return arrange(scans, self.options, self.build, work)
 
     def inspect(self, task: Task, schema: RecordSchema | None) -> Batch:
@@ -98,7 +98,7 @@ class ImageSource:
         features = [example.feature(feature.name, refs[column]) for feature, column in _PLAIN.items()]
         for annotation in ANNOTATIONS:
             if annotation.is_in(refs, schema):
-                features += annotation.encode(refs, row_data)
+                features += annotation.encode(refs, row_data, schema)
         main, *others = (part_bytes(refs, row_data, number) for number in range(len(schema.image.parts)))
         features.append(example.bytes_feature(ENCODED, main))
         if others:
@@ -132,8 +132,4 @@ class ImageSource:
 
 
 def open_source(options: Images, build: Build, work: str) -> ImageSource:
-    if build.group_by and not (build.group_pattern or options.labels):
-        raise UsageError(
-            f"--group-by {build.group_by}: give a pattern like '{{group}}_*.png' or a --labels column"
-        )
     return ImageSource(options, build, work)
