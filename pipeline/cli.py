@@ -1,6 +1,7 @@
 """The `evenshard` command."""
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from evenshard.common import option_spec
 from evenshard.errors import EvenshardError, UsageError
 from evenshard.pipeline.flags import SOURCES, add_flags, attach_values, given
 from evenshard.pipeline.progress import printable
+from evenshard.pipeline.request import Request
 from evenshard.sources.options import Build
 from evenshard.version import VERSION
 
@@ -34,7 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
         )
         add_flags(sub.add_argument_group("what to read"), source)
         group = sub.add_argument_group("what to write")
-        group.add_argument("--output", required=True, metavar="FOLDER", help="local, gs:// or s3://")
+        group.add_argument("--output", metavar="FOLDER", help="local, gs:// or s3://; a dry run needs none")
         add_flags(group, Build)
 
     sub = command("inspect", "Show a dataset, or another tool's TFRecords.")
@@ -61,7 +63,9 @@ def run(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
             from evenshard.pipeline.api import run_build
 
             what, how = source(**given(arguments, source)), Build(**given(arguments, Build))
-            run_build(what, arguments.output, how, rest, own_process=own_process)
+            result = run_build(Request(what, how, rest), arguments.output, own_process=own_process)
+            if how.statistics_only and result.statistics:
+                print(json.dumps(result.statistics, indent=1))
         elif rest:
             raise UsageError(f"{arguments.command} does not take {rest[0]}")
         else:

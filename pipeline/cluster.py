@@ -33,6 +33,7 @@ from evenshard import storage
 from evenshard.common import extras, option_spec
 from evenshard.errors import DataError, UsageError
 from evenshard.sources.options import Build
+from evenshard.transforms import beam_internals
 from evenshard.version import VERSION
 
 # In an editable install these lie in folders of their own.
@@ -98,7 +99,7 @@ def prepare(options: PipelineOptions, scratch: str, needed: Collection[str] = ()
     if _runs_on(options, "flink"):
         # Beam would stage a list of this machine's packages, and workers that cannot open it do not start.
         options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
-        given = {flag.partition("=")[0] for flag in options._flags}
+        given = beam_internals.given_flags(options)
         for view, name, value in _FLINK_DEFAULTS:
             if f"--{name}" not in given:
                 setattr(options.view_as(view), name, value)

@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from typing import Any
 
 import numpy as np
 
@@ -9,33 +10,64 @@ from evenshard.common.formatting import counted, in_bytes, some
 from evenshard.errors import DataError
 from evenshard.format import tfrecord
 from evenshard.pipeline.overview import content, guessed, tallied
+from evenshard.pipeline.request import Request
 from evenshard.plan.balancing import shard_count
 from evenshard.plan.quotas import apportion
 from evenshard.sources.classes import number_classes
-from evenshard.sources.options import Build, SourceOptions
 from evenshard.stats.accumulators import merge
-from evenshard.steps import checks, dataset_summary, inspection, output, references
+from evenshard.steps import (
+    checks,
+    dataset_summary,
+    feeds,
+    inspection,
+    mapping,
+    output,
+    reading_records,
+    references,
+)
+from evenshard.steps.feeds import Feed
 from evenshard.steps.job import Job
 
 _SAMPLE = 6  # tasks
+_SAMPLE_ITEMS = 1000  # of an iterable
 
 
-def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[str]) -> str:
-    if beam_args:
+def _sampled(job: Job, feed: Feed | None) -> tuple[list[Any] | None, float]:
+    """What the user's code makes of some of the input, as scans; and how many times as much all of it is."""
+    if feed is None:
+        return None, 1
+    if feed.saved:
+        chunks = enumerate(feed.saved.chunks)
+        staged = [batch for chunk in chunks for batch in mapping.map_chunk(job, chunk, feed.function)]
+        return [*staged, mapping.saved_upstream(job, feed.saved)], 1
+    assert feed.reader
+    read = feed.reader.job
+    listed, tasks, schema, handles = inspection.inspect_here(read, _SAMPLE)
+    summary = reading_records.summarize(read, listed, schema, handles)
+    filled = [handle for handle in handles if handle.tally["records"]]
+    staged = [batch for handle in filled for batch in mapping.map_batch(job, handle, summary, feed)]
+    upstream = reading_records.upstream(read, listed, summary, handles, None)
+    return [*staged, upstream], sum(task.cost for task in tasks) / max(1, summary.totals["input_bytes"])
+
+
+def dry_run(request: Request, folder: str | None) -> str:
+    build = request.build
+    if request.beam_args:
         from evenshard.pipeline.beam_flags import pipeline_options
 
-        pipeline_options(beam_args)
+        pipeline_options(request.beam_args)
     with tempfile.TemporaryDirectory() as work:
-        job = Job.of(source, build, folder, local=True, work=work)
+        job, feed = feeds.jobs(request.source, request.stored, build, folder or f"{work}/ds", True, work)
         output.check(job)
-        listed, every, schema, handles = inspection.inspect_here(job, _SAMPLE)
+        scans, beyond = _sampled(job, feed := feeds.fed(job, feed, request.source, _SAMPLE_ITEMS))
+        listed, every, schema, handles = inspection.inspect_here(job, None if feed else _SAMPLE, scans)
         totals, ordered = dataset_summary.add_up(listed, handles)
         shown = [line for handle in ordered for line in handle.tally["shown"]][:3]
         if schema is None or not totals["records"]:
             raise DataError("\n  ".join(["no record could be read", *shown]))
 
-        whole, listing = len(handles) == len(every), listed.listing
-        cost = sum(task.cost for task in every)
+        whole, listing = len(handles) == len(every) and beyond == 1, listed.listing
+        cost = totals["input_bytes"] * beyond if feed else sum(task.cost for task in every)
         scale = cost / max(1, totals["input_bytes"])
         unlabelled = dataset_summary.take_unlabelled(job, totals)
         found = dict.fromkeys(listing.classes or (), 0) | functools.reduce(
@@ -81,6 +113,8 @@ def dry_run(source: SourceOptions, build: Build, folder: str, beam_args: list[st
     ]
     if rejected := totals["kinds"].get("rejected", 0) + totals["kinds"].get("unlabelled", 0):
         lines += [f"rejected: {rejected:,}, such as", *(f"  {line}" for line in shown)]
+    if feed and feed.saved:
+        lines.append(f"this is of the iterable's first {_SAMPLE_ITEMS:,} items at most")
     if not whole:
         lines.append(
             f"{1 / scale:.1%} of the input was read for this, and repairs and rejects are of that part"

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from evenshard.common import option_spec
 from evenshard.errors import UsageError
@@ -66,17 +66,24 @@ def given(arguments: argparse.Namespace, options: type[option_spec.Options]) -> 
     return {name: getattr(arguments, name) for name, _, _ in options.flags() if name in arguments}
 
 
-def local_choices(beam_args: list[str]) -> tuple[bool, int | None]:
-    """Whether the run is local, and on how many cores. Known before Beam is imported."""
+class RunnerChoices(NamedTuple):
+    local: bool
+    workers: int | None
+    temp_location: str | None
+
+
+def runner_choices(beam_args: list[str]) -> RunnerChoices:
+    """What must be known before Beam is imported."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--runner", default="DirectRunner")
     parser.add_argument("--direct_num_workers", type=option_spec.whole(0, 1024), default=0)
+    parser.add_argument("--temp_location")
     try:
         found = parser.parse_known_args(beam_args)[0]
     except argparse.ArgumentError as error:
         raise UsageError(str(error)) from None
     runner = found.runner.rpartition(".")[2].lower().removesuffix("runner")
-    return runner in _LOCAL_RUNNERS, found.direct_num_workers or None
+    return RunnerChoices(runner in _LOCAL_RUNNERS, found.direct_num_workers or None, found.temp_location)
 
 
 def reference() -> str:

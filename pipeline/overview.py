@@ -36,6 +36,12 @@ def content(features: tuple[Feature, ...], image: Pixels | None) -> str:
     return f"{counted(len(shown), 'feature')}: {', '.join(shown[:20])}{more}"
 
 
+def statistics_alone(folder: str, seconds: float) -> tuple[dict[str, Any], str]:
+    statistics = json.loads(storage.read(storage.join(folder, STATISTICS)))
+    records = sum(split["records"] for split in statistics.values())
+    return statistics, f"statistics of {counted(records, 'record')}, in {in_time(seconds)}"
+
+
 def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict[str, Any], str]:
     manifest = read_manifest(folder)
     statistics = json.loads(storage.read(storage.join(folder, manifest.root, STATISTICS)))

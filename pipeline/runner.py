@@ -1,69 +1,80 @@
 """Sets up Beam and runs the graph."""
 
-import contextlib
+import functools
 import re
 import tempfile
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from evenshard import storage
 from evenshard.errors import DataError, EvenshardError, UsageError
 from evenshard.pipeline.beam_flags import pipeline_options
 from evenshard.pipeline.progress import Progress
-from evenshard.sources.options import Build, SourceOptions
-from evenshard.steps import output
-from evenshard.steps.job import Job
+from evenshard.pipeline.request import Request
+from evenshard.sources.options import SourceOptions
+from evenshard.steps import feeds, output
 from evenshard.steps.workers import Workers
-from evenshard.transforms import LocalRunner, RunJob, beam_internals
+from evenshard.transforms import LocalRunner, beam_internals, lifetime
+from evenshard.transforms.graph import RunJob
 
 
-def run(
-    source: SourceOptions,
-    build: Build,
-    folder: str,
-    beam_args: list[str],
-    workers: Workers | None,
-    progress: Progress,
-) -> bool:
+def run(request: Request, folder: str, workers: Workers | None, progress: Progress) -> bool:
     """Locally, if there are `workers`. False where the job was only described, as for a template."""
-    options = pipeline_options(beam_args, local=workers is not None)
-    if not workers and any(map(options.get_all_options().get, ("template_location", "dry_run"))):
-        _on_cluster(Job.of(source, build, folder, local=False), source, options, wait=False)
-        return False
+    options = pipeline_options(request.beam_args, local=workers is not None)
+    source, make = (
+        request.source,
+        functools.partial(feeds.jobs, request.source, request.stored, request.build, folder),
+    )
+    if not workers:
+        _check_reach(request, folder, options)
+        if lifetime.is_only_described(options):
+            job, feed = make(local=False)
+            _on_cluster(RunJob(job, feeds.fed(job, feed, source)), request, options, wait=False)
+            return False
     with output.held(folder):
-        job = Job.of(source, build, folder, local=workers is not None)
-        try:
-            output.check(job)
-            storage.delete_tree(storage.join(job.work, "shuffle"))
+        job, feed = make(local=workers is not None)
+        with output.building(job):
+            output.drop_transient(job)
+            graph = RunJob(job, feeds.fed(job, feed, source))
             if workers:
-                pipeline = beam.Pipeline(LocalRunner(workers, progress.advance), options)
-                beam_internals.remove_staging_folder(pipeline)
-                pipeline | "evenshard" >> RunJob(job)
-                pipeline.runner.run_pipeline(pipeline, options)
+                _locally(graph, LocalRunner(workers, progress.advance), options)
             else:
-                _on_cluster(job, source, options, wait=True)
-        except BaseException:
-            if workers:
-                workers.stop()
-                with contextlib.suppress(OSError):
-                    output.tidy(job)
-            raise
+                _on_cluster(graph, request, options, wait=True)
     return True
 
 
-def _on_cluster(job: Job, source: SourceOptions, options: PipelineOptions, wait: bool) -> None:
+def _locally(graph: RunJob, runner: LocalRunner, options: PipelineOptions) -> None:
+    pipeline = beam.Pipeline(runner, options)
+    beam_internals.remove_staging_folder(pipeline)
+    pipeline | "evenshard" >> graph
+    runner.run_pipeline(pipeline, options)
+
+
+def _paths(request: Request, folder: str) -> list[str]:
     from evenshard.pipeline import cluster
 
-    paths = [job.output, *cluster.paths_read(source, job.build)]
-    cluster.check_reach(options, paths)
+    source = [request.source] if isinstance(request.source, SourceOptions) else []
+    return [folder, *cluster.paths_read(*source, request.build)]
+
+
+def _check_reach(request: Request, folder: str, options: PipelineOptions) -> None:
+    from evenshard.pipeline import cluster
+
+    cluster.check_reach(options, _paths(request, folder))
+
+
+def _on_cluster(graph: RunJob, request: Request, options: PipelineOptions, wait: bool) -> None:
+    from evenshard.pipeline import cluster
+
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            cluster.prepare(options, scratch, cluster.extras_needed(job.build, paths))
+            cluster.prepare(
+                options, scratch, cluster.extras_needed(request.build, _paths(request, graph.job.output))
+            )
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        pipeline | "evenshard" >> RunJob(job)
+        pipeline | "evenshard" >> graph
         try:
             result = pipeline.run()
             if wait:

@@ -1,20 +1,33 @@
-"""Beam PTransforms. `WriteDataset` is a whole build; the others are its steps, which share a `Job`."""
+"""Beam PTransforms: the Read steps give records, which are plain dicts, and `WriteDataset` takes them."""
 
-from evenshard.steps.job import Job
-from evenshard.transforms.dataset import RunJob, WriteDataset, WriteShards
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from evenshard.transforms.local_runner import LocalRunner
-from evenshard.transforms.planning import Measure, Place, Split
-from evenshard.transforms.reading import Inspect, ListInputs
+
+if TYPE_CHECKING:
+    from evenshard.transforms.records import ReadArrays, ReadDataset, ReadImages, ReadTable, StackChannels
+    from evenshard.transforms.writing import ComputeStatistics, WriteDataset
 
 __all__ = [
-    "Inspect",
-    "Job",
-    "ListInputs",
+    "ComputeStatistics",
     "LocalRunner",
-    "Measure",
-    "Place",
-    "RunJob",
-    "Split",
+    "ReadArrays",
+    "ReadDataset",
+    "ReadImages",
+    "ReadTable",
+    "StackChannels",
     "WriteDataset",
-    "WriteShards",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, as a plain build needs none of them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'evenshard.transforms' has no attribute '{name}'")
+    module = "writing" if name in ("ComputeStatistics", "WriteDataset") else "records"
+    return getattr(importlib.import_module(f"evenshard.transforms.{module}"), name)

@@ -25,7 +25,8 @@ class LocalRunner(FnApiRunner):
     """Use it as `beam.Pipeline(LocalRunner())`. evenshard's steps then run in one process per core.
 
     Beam itself has one worker, whose steps hand each element to whichever process is free. Its own workers
-    would be dealt their elements in advance, and would each set up every stage.
+    would be dealt their elements in advance, and would each set up every stage. Where the pipeline has
+    steps of the user's own, it has a thread for each core, which OpenCV and NumPy let run side by side.
     """
 
     def __init__(
@@ -34,7 +35,23 @@ class LocalRunner(FnApiRunner):
         super().__init__()
         self._workers, self._progress = workers, progress
         self._failure: BaseException | None = None
+        self.has_user_steps = False
         _RUNNERS[id(self)] = self
+
+    @staticmethod
+    def id_of(pipeline: beam.Pipeline) -> int | None:
+        """By which a step finds its runner again, once it has been pickled."""
+        return id(pipeline.runner) if isinstance(pipeline.runner, LocalRunner) else None
+
+    def fail(self, error: Exception) -> None:
+        """Beam would let the other elements run on, and would rewrap the error."""
+        assert self._workers
+        self._failure = self._failure or error
+        self._workers.stop()
+
+    @property
+    def stopped(self) -> bool:
+        return self._workers is None or self._workers.stopped
 
     @staticmethod
     def by_id(runner: int | None) -> "LocalRunner | None":
@@ -52,9 +69,7 @@ class LocalRunner(FnApiRunner):
         except Stopped:
             raise
         except Exception as error:
-            # Beam would let the other elements run on, and would rewrap the error.
-            self._failure = self._failure or error
-            self._workers.stop()
+            self.fail(error)
             raise Stopped from None
         if watch and self._progress:
             self._progress(*watch(result))
@@ -64,7 +79,8 @@ class LocalRunner(FnApiRunner):
         if self._workers is None or self._workers.stopped:
             self._workers = Workers(options.get_all_options(drop_default=True).get("direct_num_workers"))
         direct = options.view_as(DirectOptions)
-        direct.direct_running_mode, direct.direct_num_workers = "in_memory", 1  # the other modes open ports
+        direct.direct_running_mode = "in_memory"  # the other modes open ports
+        direct.direct_num_workers = self._workers.count if self.has_user_steps else 1
         self._threads, self._failure = ThreadPoolExecutor(self._workers.count + 1), None
         results, run, ended = list[Any](), super().run_pipeline, threading.Event()
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, cast
 
 import apache_beam as beam
 
-from evenshard import storage
 from evenshard.common import extras
 from evenshard.common.split_names import TRAIN
 from evenshard.errors import UsageError
 from evenshard.sources.model import Source
+from evenshard.sources.records.functions import read_script
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.job import Job
 from evenshard.steps.measuring import SplitStatistics
@@ -59,14 +59,7 @@ class Preprocess(Step):
 
 def _script(path: str) -> tuple[str, bytes]:
     """The user's file travels with the graph, so that workers need no copy."""
-    try:
-        code = storage.read(path)
-        compile(code, path, "exec")
-    except OSError as error:
-        raise UsageError(f"--preprocess: cannot read {path}: {error.strerror or error}") from None
-    except SyntaxError as error:
-        raise UsageError(f"--preprocess: {path} line {error.lineno}: {error.msg}") from None
-    return path, code
+    return path, read_script("--preprocess", path)
 
 
 def analyze(

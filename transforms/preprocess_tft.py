@@ -31,6 +31,7 @@ from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature
 from evenshard.sources.tables.numbers import feature_of
 from evenshard.steps import inspection
 from evenshard.steps.dataset_summary import DatasetSummary
+from evenshard.steps.features import load_features
 from evenshard.steps.job import Job
 from evenshard.steps.measuring import SplitStatistics
 from evenshard.steps.preprocessing import raw, scales
@@ -150,7 +151,7 @@ def _adapter(inputs: dict[str, Input]) -> TensorAdapter:
 def _train_batch(
     job: Job, summary: DatasetSummary, wanted: dict[str, Input], batch: Assigned
 ) -> pa.RecordBatch:
-    found = raw.record_batch(raw.load(job, summary, batch.handle, wanted), wanted)
+    found = raw.record_batch(load_features(job, summary, batch.handle, wanted), wanted)
     return found.filter(scales.train_rows(batch, summary))
 
 
@@ -230,7 +231,7 @@ def _applied(model: Any, tensors: dict[str, Any]) -> dict[str, Any]:
 
 def transform(job: Job, batch: Assigned, summary: DatasetSummary, outcome: Outcome) -> Assigned:
     handle, final = batch.handle, outcome.summary
-    table = raw.load(job, summary, handle, {*outcome.inputs, *outcome.copied.values()})
+    table = load_features(job, summary, handle, {*outcome.inputs, *outcome.copied.values()})
     with _explained(job):
         tensors = _adapter(outcome.inputs).ToBatchTensors(raw.record_batch(table, outcome.inputs))
         outputs = _applied(_loaded(storage.join(final.staged(job), FOLDER))[0], tensors)

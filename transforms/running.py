@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
+from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
@@ -26,20 +27,25 @@ class Step(beam.PTransform):
         return IOTypeHints.empty()  # Beam would warn of each tuple of PCollections
 
 
+class _How(NamedTuple):
+    once: bool
+    many: bool = False  # the function gives any number of results
+    watch: Watch | None = None  # for the local progress bar
+    count: Callable[[Any], None] | None = None  # given each result, for Beam's counters
+
+
+def count(name: str, records: int) -> None:
+    """Progress for a cluster's own page. A runner that repeats work may count it twice."""
+    Metrics.counter("evenshard", name).inc(records)
+
+
 class _Call(beam.DoFn):
     """Runs a core function: here, or in one of the local runner's processes."""
 
-    def __init__(
-        self,
-        pipeline: beam.Pipeline,
-        function: Callable[..., Any],
-        job: Job,
-        many: bool,
-        watch: Watch | None,
-        once: bool,
-    ) -> None:
-        self.runner = id(pipeline.runner) if isinstance(pipeline.runner, LocalRunner) else None
-        self.function, self.job, self.many, self.watch, self.once = function, job, many, watch, once
+    def __init__(self, pipeline: beam.Pipeline, function: Callable[..., Any], job: Job, how: _How) -> None:
+        self.runner = LocalRunner.id_of(pipeline)
+        self.function, self.job = function, job
+        self.once, self.many, self.watch, self.count = how
 
     def __dir__(self) -> list[str]:
         return ["process"]  # Beam reads the signature of every method, several times over, in search of state
@@ -62,7 +68,10 @@ class _Call(beam.DoFn):
             yield from map(GlobalWindows.windowed_value, self._items(self.pending.pop().result()))
 
     def _items(self, result: Any) -> Iterable[Any]:
-        return result if self.many else [result]
+        for item in result if self.many else [result]:
+            if self.count:
+                self.count(item)
+            yield item
 
 
 def _held(value: Any) -> Any:
@@ -73,32 +82,19 @@ def _held(value: Any) -> Any:
     return list(value) if lazy else value
 
 
-def each(
-    elements: beam.PCollection,
-    function: Callable[..., Any],
-    job: Job,
-    *sides: Any,
-    many: bool = False,
-    watch: Watch | None = None,
-) -> Any:
-    """`function(job, element, *sides)` for each element. With `many`, it gives any number of results."""
-    step = _Call(elements.pipeline, function, job, many, watch, once=False)
+def each(elements: beam.PCollection, function: Callable[..., Any], job: Job, *sides: Any, **how: Any) -> Any:
+    """`function(job, element, *sides)` for each element. For `how`, see `_How`."""
+    step = _Call(elements.pipeline, function, job, _How(False, **how))
     return elements | _label(function) >> beam.ParDo(step, *sides)
 
 
 def once(
-    pipeline: beam.Pipeline,
-    function: Callable[..., Any],
-    job: Job,
-    *sides: Any,
-    many: bool = False,
-    watch: Watch | None = None,
-    name: str | None = None,
+    pipeline: beam.Pipeline, function: Callable[..., Any], job: Job, *sides: Any, name: str = "", **how: Any
 ) -> Any:
     """`function(job, *sides)`, on one worker."""
     name = name or _label(function)
     start = pipeline | f"Start{name}" >> beam.Impulse()
-    return start | name >> beam.ParDo(_Call(pipeline, function, job, many, watch, once=True), *sides)
+    return start | name >> beam.ParDo(_Call(pipeline, function, job, _How(True, **how)), *sides)
 
 
 def _label(function: Callable[..., Any]) -> str:

@@ -12,7 +12,7 @@ from evenshard.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from evenshard.format.verify import verify
-    from evenshard.pipeline.api import Result, build
+    from evenshard.pipeline.api import Result, build, statistics
     from evenshard.readers.dataset import open_dataset as open
     from evenshard.readers.foreign import open_tfrecords
     from evenshard.readers.tar import open_tar
@@ -31,18 +31,24 @@ __all__ = [
     "open",
     "open_tar",
     "open_tfrecords",
+    "statistics",
     "verify",
 ]
 
 # Loaded on first use, so that importing evenshard costs next to nothing.
 _LAZY = {
     "build": "pipeline.api:build",
+    "statistics": "pipeline.api:statistics",
     "Result": "pipeline.api:Result",
     "verify": "format.verify:verify",
     "open": "readers.dataset:open_dataset",
     "open_tar": "readers.tar:open_tar",
     "open_tfrecords": "readers.foreign:open_tfrecords",
 }
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "transforms"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,9 +4,12 @@ The command line, the template's metadata and docs/options.md are all made from 
 """
 
 import dataclasses
+import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+import reprlib
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from evenshard.common.split_names import split_name
@@ -43,9 +46,38 @@ def spelled(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def documented(options: Iterable[tuple[str, Any, Flag]]) -> str:
+    """For a docstring."""
+    return "\n".join(
+        textwrap.fill(f"{name}: {flag.help}.", 100, subsequent_indent="    ") for name, _, flag in options
+    )
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 120
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """Frozen options that check themselves."""
+
+    def __init_subclass__(cls) -> None:
+        """Runs before `dataclass` does, which then leaves `__repr__` alone."""
+        fields = getattr(cls, "__dataclass_fields__", {}) | {
+            name: field for name, field in vars(cls).items() if isinstance(field, dataclasses.Field)
+        }
+        own = [
+            (name, each.default, each.metadata["flag"])
+            for name, each in fields.items()
+            if "flag" in each.metadata
+        ]
+        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{documented(own)}".strip()
+        cls.__repr__ = vars(cls).get("__repr__", Options._shown)  # type: ignore[method-assign]
+
+    def _shown(self) -> str:
+        values = ((name, getattr(self, name), default) for name, default, _ in self.flags())
+        given = [f"{name}={_SHORT.repr(value)}" for name, value, default in values if value != default]
+        return f"{type(self).__name__}({', '.join(given)})"
 
     @classmethod
     def flags(cls) -> Iterator[tuple[str, Any, Flag]]:
@@ -72,6 +104,9 @@ class Options:
 class Input:
     path: str
     split: str | None = None
+
+    def __repr__(self) -> str:
+        return repr(f"{self.split}={self.path}" if self.split else self.path)
 
 
 def path(value: Any) -> str:

@@ -69,6 +69,10 @@ class Manifest:
     files: tuple[str, ...] = ()  # all else that evenshard wrote here, beside shards, indexes and names
     root: str = ""  # while an overwrite moves files: the folder, below the dataset's, that holds them all
 
+    def __repr__(self) -> str:
+        splits = ", ".join(f"{name} {split.records:,}" for name, split in self.splits.items())
+        return f"<evenshard manifest of {self.kind}: {splits}; {len(self.classes):,} classes>"
+
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
 

@@ -80,6 +80,11 @@ def _is_the_machines(error: Exception) -> bool:
     return isinstance(error, MemoryError | ImportError)
 
 
+def decode_to_measure(data: bytes, header: Header) -> np.ndarray:
+    """As `decode`, but a photo may be a view of four channels, which is measured twice as fast."""
+    return decode(data, header, padded=True) if header.decode is jpeg.decode else decode(data, header)
+
+
 def _what_instead(data: bytes) -> str:
     if not data:
         return "an empty file"

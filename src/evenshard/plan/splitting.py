@@ -76,8 +76,8 @@ def allot(surveys: list[Survey], shares: np.ndarray, grouped: bool) -> dict[int,
     surveys = sorted(surveys, key=lambda each: each.bucket)
     cells, pinned = (np.concatenate([getattr(each, key) for each in surveys]) for key in ("cells", "pinned"))
     strata = np.unique(np.concatenate([cells["stratum"], pinned["stratum"], *(s.strata for s in surveys)]))
-    for each in (cells, pinned):
-        each["stratum"] = np.searchsorted(strata, each["stratum"])
+    for table in (cells, pinned):
+        table["stratum"] = np.searchsorted(strata, table["stratum"])
     singles, luck = np.zeros(len(strata), np.int64), np.zeros(len(strata), np.uint64)
     for each in surveys:
         rows = np.searchsorted(strata, each.strata)

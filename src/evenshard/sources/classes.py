@@ -19,7 +19,7 @@ from evenshard.format.record_schema import RecordSchema
 from evenshard.sources.options import Build
 
 MAX_CLASSES = 2_000_000
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,8 +82,8 @@ def _numbered(
         )
     names = sorted(set(final.values()))
     mapped = bool(rename) and set(final) <= set(rename)
-    integers = (schema.integer_labels or mapped) and all(map(_INTEGER.fullmatch, names))
-    if schema.integer_labels and not (integers or declared) and all(map(_INTEGER.fullmatch, final)):
+    integers = (schema.integer_labels or mapped) and all(map(INTEGER.fullmatch, names))
+    if schema.integer_labels and not (integers or declared) and all(map(INTEGER.fullmatch, final)):
         declared = {name: int(name) for name in final}  # --label-map gives numbers their names
     if build.classes is not None:
         numbers = _given(build.classes, schema.first_class)

@@ -31,6 +31,8 @@ REFS = pa.schema(
         ("content", pa.uint64()),
         # Equal for records that were made from one input, which share a split too. May be left out.
         ("origin", pa.uint64()),
+        # A small grey picture, by which near copies are found. Null, or left out, where there is none.
+        ("thumbnail", pa.large_binary()),
         # Stands for the name in the random order. Where it is left out, a hash of the name does.
         ("identity", pa.uint64()),
     ]
@@ -61,6 +63,10 @@ class Listing:
     # For --dry-run, where listing alone tells: records by ready-made split ("" for none), and class names.
     records: dict[str, int] | None = None
     classes: tuple[str, ...] | None = None
+    # Where the user's code stands between the inputs and the records: the inputs that were fit to be given to
+    # it, by ready-made split, against which rejects weigh; and the size of all.
+    passed: dict[str, int] | None = None
+    input_bytes: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +89,8 @@ class Source(Protocol):
     `work` is a folder that all workers can reach, deleted when the build is done.
     """
 
-    kind: str
+    @property
+    def kind(self) -> str: ...
 
     @property
     def Observed(self) -> type:
@@ -127,6 +134,6 @@ class Source(Protocol):
 def open_source(options: SourceOptions, build: Build, work: str) -> Source:
     """The code that reads this input. Data held in memory is saved under `work` for the workers."""
     # Workers may not be able to import a subclass of the user's own, and need only its options.
-    kind = next(base for base in type(options).__mro__ if base.__module__.startswith("evenshard."))
+    kind: Any = next(base for base in type(options).__mro__ if base.__module__.startswith("evenshard."))
     plain = kind(**{name: getattr(options, name) for name, _, _ in kind.flags()})
     return importlib.import_module(options.module).open_source(plain, build, work)

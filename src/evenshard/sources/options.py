@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from evenshard.common.option_spec import Options, option, pairs, path, whole
@@ -45,6 +46,15 @@ def allowed(allowance: str, inputs: int) -> int:
     if allowance.endswith("%"):
         return math.floor(round(inputs * float(allowance[:-1]) / 100, 6))
     return int(allowance)
+
+
+def _function(value: Any) -> str | Callable[[Any], Any]:
+    if callable(value):
+        return value
+    file, _, name = str(value).rpartition(":")
+    if not (file and name.isidentifier()):
+        raise ValueError(f'"{value}" does not name a function: give FILE.py:FUNCTION')
+    return f"{path(file)}:{name}"
 
 
 def _classes(value: Any) -> str | tuple[str, ...]:
@@ -92,6 +102,13 @@ class Build(Options):
     label_map: dict[str, str] | None = option(
         None, "rename classes, as in '>50K.=>50K'", pairs, "OLD=NEW", many=True
     )
+    map: str | Callable[[Any], Any] | None = option(
+        None,
+        "a function from each record to a record, to several, or to None to drop it",
+        _function,
+        "FILE.py:FUNCTION",
+        private=True,
+    )
     keep_na: bool = option(False, "labels such as NA, null and None are classes, and not missing")
     normalize: bool = option(
         False, "with TensorFlow Transform, learn z-scores and vocabularies from train, and save transform/"
@@ -104,6 +121,7 @@ class Build(Options):
         private=True,
     )
     overwrite: bool = option(False, "replace the dataset at --output", private=True)
+    statistics_only: bool = option(False, "print the statistics as JSON, and write no dataset", private=True)
     dry_run: bool = option(False, "say how the input was understood, and write nothing", private=True)
 
     @functools.cached_property

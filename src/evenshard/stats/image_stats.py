@@ -1,6 +1,6 @@
 """Pixel moments and histograms, sizes and formats."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.common import columns
+from evenshard.common.hashing import content_hash, hash_texts
 from evenshard.format.record_schema import Pixels
+from evenshard.imaging.thumbnails import thumbnail
 from evenshard.stats.accumulators import Moments
 
 SAMPLE_IMAGES = 1024  # at most about so many of the whole input give pixels to the histograms
@@ -67,27 +69,55 @@ def pixel_sample(images: list[np.ndarray], nodata: list[float | None]) -> bytes:
         ).tobytes()
 
 
+def sample_share(images: int) -> float:
+    """Of those that give pixels to the histograms. A power of two, so that a few more images change nothing."""
+    return 1 / (1 << (images // SAMPLE_IMAGES).bit_length())
+
+
+def are_sampled(names: columns.Column, share: float) -> np.ndarray:
+    return hash_texts(names) / 2.0**64 < share
+
+
+def is_sampled(name: str, share: float) -> bool:
+    return content_hash(name.encode(errors="replace")) / 2.0**64 < share
+
+
+class PixelMeasure(NamedTuple):
+    moments: list[float]  # each channel's count, then each one's mean, then each one's deviation
+    sample: bytes | None
+    thumbnail: bytes | None
+
+
+def measure_pixels(
+    images: list[np.ndarray], nodata: list[float | None], sampled: bool, small: bool = True
+) -> PixelMeasure:
+    """From the pixels of each of a record's files. `small` asks for the thumbnail."""
+    each = zip(*map(moments, images, nodata), strict=True)
+    return PixelMeasure(
+        [value for moment in each for of_one_file in moment for value in of_one_file],
+        pixel_sample(images, nodata) if sampled else None,
+        thumbnail(images[0]) if small else None,
+    )
+
+
 class PixelColumns:
-    """The columns `moments` and `sample` of a batch's refs, a record at a time."""
+    """The columns `moments`, `sample` and `thumbnail` of a batch's refs, a record at a time."""
 
     def __init__(self, channels: int) -> None:
         self._channels = channels
-        self._moments: list[float] = []
-        self._samples: list[bytes | None] = []
+        self.measures: list[PixelMeasure] = []
 
     def add(self, images: list[np.ndarray], nodata: list[float | None], sampled: bool) -> None:
-        """From the pixels of each of a record's files."""
-        for moment in zip(*map(moments, images, nodata), strict=True):
-            for of_one_file in moment:
-                self._moments += of_one_file
-        self._samples.append(pixel_sample(images, nodata) if sampled else None)
+        self.measures.append(measure_pixels(images, nodata, sampled))
 
     def columns(self) -> dict[str, pa.Array]:
-        if not self._samples:
+        if not self.measures:
             return {}
+        values, samples, thumbnails = zip(*self.measures, strict=True)
         return {
-            "moments": pa.FixedSizeListArray.from_arrays(np.array(self._moments, float), 3 * self._channels),
-            "sample": pa.array(self._samples, pa.large_binary()),
+            "moments": pa.FixedSizeListArray.from_arrays(np.array(values, float).ravel(), 3 * self._channels),
+            "sample": pa.array(samples, pa.large_binary()),
+            "thumbnail": pa.array(thumbnails, pa.large_binary()),
         }
 
 

@@ -27,6 +27,8 @@ def check_rejects(job: Job, totals: dict[str, Any], handles: list[BatchHandle]) 
 def _by_split(job: Job, totals: dict[str, Any], key: str) -> list[tuple[str, int, int]]:
     """Where they are, as words; how many inputs were counted under `key`; and how many inputs there were."""
     records, counts = dict(totals["records"]), dict(totals[key])
+    # The user's code may have dropped most of the sound inputs.
+    records |= {split: max(count, records.get(split, 0)) for split, count in totals["passed"].items()}
     if job.build.resplit:
         records, counts = ({POOL: sum(each.values())} if each else {} for each in (records, counts))
     if POOL not in records and records and POOL in counts:

@@ -58,6 +58,8 @@ def add_up(listed: Listed, handles: Iterable[BatchHandle]) -> tuple[dict[str, An
                 f"there are over {MAX_CLASSES:,} classes: is the label an id, or a quantity to predict?"
             )
     del totals["shown"]
+    totals["passed"] = listed.listing.passed or {}
+    totals["input_bytes"] = listed.listing.input_bytes or totals.get("input_bytes", 0)
     return totals, sorted(kept, key=lambda handle: handle.index)
 
 
@@ -80,22 +82,27 @@ def summary_of(
     if job.build.classes is None:
         checks.check_shared_classes(classes, by_split)
 
-    first_row, rows_so_far = [], Counter[str | None]()
-    for handle in handles[1:]:
-        first_row.append(rows_so_far[handle.series])
-        rows_so_far[handle.series] += handle.rows
     records = sum(totals["records"].values())
     return DatasetSummary(
         schema=schema,
         splits=expected_splits(job.build, totals["records"]),
         classes=classes,
         unlabelled=unlabelled,
-        first_row=np.array(first_row),
+        first_row=first_rows(handles),
         buckets=partitions.bucket_count(records),
         small_classes=partitions.small_classes(classes.counts, partitions.part_count(records)),
         totals=totals,
         fingerprint=job.fingerprint([os.path.basename(each.path) for each in handles], classes.fingerprint()),
     )
+
+
+def first_rows(handles: list[BatchHandle]) -> np.ndarray:
+    """As in `DatasetSummary`, from the handles that `add_up` gives."""
+    first, so_far = [], Counter[str | None]()
+    for handle in handles[1:]:
+        first.append(so_far[handle.series])
+        so_far[handle.series] += handle.rows
+    return np.array(first)
 
 
 def expected_splits(build: Build, records: dict[str, int]) -> dict[str, float]:

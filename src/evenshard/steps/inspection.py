@@ -65,11 +65,15 @@ class Listed:
     handle: BatchHandle
 
 
+def find(job: Job, *_after: Any) -> Iterator[tuple[int, Any]]:
+    return enumerate(job.source.find(job.work))
+
+
 def scan(job: Job, piece: tuple[int, Any]) -> tuple[int, Any]:
     return piece[0], job.source.scan(piece[1], job.work)
 
 
-def arrange(job: Job, scans: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Task] | Listed]:
+def arrange(job: Job, scans: Iterable[tuple[int, Any]], *_after: Any) -> Iterator[tuple[int, Task] | Listed]:
     index = 0
     for item in job.source.arrange([found for _, found in sorted(scans, key=lambda pair: pair[0])], job.work):
         if isinstance(item, Task):
@@ -121,10 +125,12 @@ def settle(job: Job, item: tuple[Task, BatchHandle], schema: RecordSchema | None
 
 
 def inspect_here(
-    job: Job, most: int | None = None
+    job: Job, most: int | None = None, scans: list[Any] | None = None
 ) -> tuple[Listed, list[Task], RecordSchema | None, list[BatchHandle]]:
     """All these steps in this process: on every task, or on `most` of them, spread over the input."""
-    items = list(arrange(job, [scan(job, piece) for piece in enumerate(job.source.find(job.work))]))
+    items = list(
+        arrange(job, [scan(job, piece) for piece in find(job)] if scans is None else enumerate(scans))
+    )
     (listed,) = (item for item in items if isinstance(item, Listed))
     tasks = [item[1] for item in items if not isinstance(item, Listed)]
     chosen = np.linspace(0, len(tasks) - 1, min(len(tasks), most or len(tasks))).round().astype(int)

@@ -35,17 +35,24 @@ class Job:
     inputs: tuple[str, ...]
     # The local runner keeps every shuffle in memory, so there blocks wait in files.
     local: bool
+    reads_shards: bool = False  # its inputs are TFRecords, which a dataset at the output may be among
 
     @staticmethod
     def of(source: SourceOptions, build: Build, output: str, local: bool, work: str | None = None) -> "Job":
-        if work is None:
-            work = storage.join(output, WORK)
-            if local and storage.is_remote(output):
-                work = os.path.join(cache_folder(), "work", digest(output.encode()))
+        work = work or work_folder(output, local)
         given = getattr(source, "input", None)
         inputs = tuple(each.path for each in given) if isinstance(given, tuple) else ()
         options = msgspec.to_builtins(source.public() | build.public())
-        return Job(open_source(source, build, work), build, output, work, options, inputs, local)
+        return Job(
+            open_source(source, build, work),
+            build,
+            output,
+            work,
+            options,
+            inputs,
+            local,
+            source.kind == "records",
+        )
 
     def fingerprint(self, *more: Any, inspection: bool = False) -> str:
         """Names a result by the options, and by whatever else decides it."""
@@ -66,6 +73,19 @@ class Job:
         groups = list(groups)
         blocks = self.send([[rows.view(np.uint8)] for _, rows in groups])
         return [(key, block) for (key, _), block in zip(groups, blocks, strict=True)]
+
+
+def work_folder(output: str, local: bool) -> str:
+    if local and storage.is_remote(output):
+        return os.path.join(cache_folder(), "work", digest(output.encode()))
+    return storage.join(output, WORK)
+
+
+def scratch_folder(temp_location: str | None) -> str:
+    """For work that has no output to wait in. The system's temporary folder is often memory."""
+    return storage.join(
+        temp_location or os.path.join(cache_folder(), "work"), f"evenshard-{os.urandom(8).hex()}"
+    )
 
 
 def block_size(block: ShuffleBlock) -> int:

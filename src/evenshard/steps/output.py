@@ -5,7 +5,6 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import msgspec
 
@@ -25,7 +24,7 @@ from evenshard.format.manifest import (
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job
 
-_SCRATCH = ("shuffle", "batches", "inflated", "listing", "ready")
+_SCRATCH = ("shuffle", "staged", "batches", "inflated", "listing", "ready")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +94,7 @@ def check(job: Job) -> Manifest | None:
     if old and not job.build.overwrite and journal.first_build != job.fingerprint(job.inputs):
         raise DataError(f"{job.output} already holds a dataset: pass --overwrite to replace it")
     ours = {*journal.owned, *(old.every_file() if old else ())}
-    if old and job.source.kind == "records":
+    if old and job.reads_shards:
         place = os.path.realpath(job.output) + "/"
         given = (os.path.realpath(each.path) for path in job.inputs for each in storage.expand(path))
         if any(place.startswith(path + "/") or path.removeprefix(place) in ours for path in given):
@@ -107,11 +106,10 @@ def check(job: Job) -> Manifest | None:
     return old
 
 
-def claim_and_find(job: Job) -> Iterator[tuple[int, Any]]:
+def claim(job: Job) -> None:
     """The first step of a build."""
     if check(job) is None:
         storage.write(_journal_path(job), to_json(Journal(job.fingerprint(job.inputs), _journal(job).owned)))
-    yield from enumerate(job.source.find(job.work))
 
 
 def _refuse_foreign(job: Job, names: Iterable[str], ours: set[str]) -> None:
@@ -173,9 +171,28 @@ def clear(job: Job) -> None:
         storage.delete_tree(folder)
 
 
+def drop_transient(job: Job) -> None:
+    """What the user's code made is never kept for a second try: the code, or what it imports, may have changed."""
+    for name in ("shuffle", "staged"):
+        storage.delete_tree(storage.join(job.work, name))
+
+
+@contextlib.contextmanager
+def building(job: Job) -> Iterator[None]:
+    """Around the run of a build's graph, while the output is held."""
+    try:
+        check(job)
+        yield
+    except BaseException:
+        if job.local:
+            with contextlib.suppress(OSError):
+                tidy(job)
+        raise
+
+
 def tidy(job: Job) -> None:
     """After a failed run that held the lock: drops what no second try could use."""
-    storage.delete_tree(storage.join(job.work, "shuffle"))
+    drop_transient(job)
     if not storage.is_remote(job.work) and os.path.isdir(job.work):
         for info in storage.walk(job.work):
             if info.path.endswith(".partial"):

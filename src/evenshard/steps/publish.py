@@ -1,6 +1,7 @@
 """The last steps: shards are written, described, and put in place."""
 
 import functools
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,23 +56,16 @@ def publish(
 
     handles = sorted([listed.handle, *handles], key=lambda handle: handle.index)
     output.write_rejects(storage.join(staged, REJECTS), handles)
-    duplicates = _duplicates(summary, counts, handles[1:])
     classes = tuple(summary.classes.names.to_pylist())
-    statistics = {
-        name: {
-            "records": split.records,
-            "bytes": sum(shard.bytes for shard in split.shards),
-            "classes": {c: n for c in classes if (n := described[name].classes.get(c))},
-            "duplicates": duplicates[name],
-            **described[name].described,
-        }
-        for name, split in splits.items()
+    sizes = {
+        name: (split.records, sum(shard.bytes for shard in split.shards)) for name, split in splits.items()
     }
+    statistics = _statistics(summary, described, sizes, counts, handles[1:])
     kinds = summary.totals["kinds"]
     manifest = functools.partial(
         Manifest,
         format=FORMAT,
-        kind=job.source.kind,
+        kind="images" if schema.image else job.source.kind,
         splits=splits,
         features=schema.features,
         label=schema.label,
@@ -99,6 +93,45 @@ def publish(
     whole = manifest(files=tuple(sorted([REJECTS, *files, *learned])))
     output.commit(job, staged, whole)
     return whole
+
+
+def statistics_alone(
+    job: Job,
+    plan: partitions.Plan,
+    summary: DatasetSummary,
+    described: dict[str, SplitStatistics],
+    counts: Iterable[Duplicates],
+    handles: Iterable[BatchHandle],
+) -> dict[str, Any]:
+    """What statistics.json would hold. It is saved too, since a cluster gives nothing back."""
+    sizes = zip(plan.counts.records.tolist(), plan.counts.bytes.tolist(), strict=True)
+    ordered = sorted(handles, key=lambda handle: handle.index)
+    text = to_json(
+        _statistics(summary, described, dict(zip(summary.splits, sizes, strict=True)), counts, ordered)
+    )
+    storage.write(storage.join(job.output, STATISTICS), text)
+    return json.loads(text)
+
+
+def _statistics(
+    summary: DatasetSummary,
+    described: dict[str, SplitStatistics],
+    sizes: dict[str, tuple[int, int]],
+    counts: Iterable[Duplicates],
+    handles: list[BatchHandle],
+) -> dict[str, Any]:
+    """`sizes` has each split's records and bytes."""
+    duplicates, classes = _duplicates(summary, counts, handles), summary.classes.names.to_pylist()
+    return {
+        name: {
+            "records": records,
+            "bytes": size,
+            "classes": {c: n for c in classes if (n := described[name].classes.get(c))},
+            "duplicates": duplicates[name],
+            **described[name].described,
+        }
+        for name, (records, size) in sizes.items()
+    }
 
 
 def _duplicates(

@@ -61,6 +61,7 @@ class Workers:
         self._lock, self.stopped = threading.Lock(), False
         self._children: list[subprocess.Popen[bytes]] = []
         self._lifeline = os.pipe()  # closes when this process dies, however it does
+        self._console = os.dup(2)
         # Two start now, while Beam is imported. The rest start when there is work for them.
         self._idle: queue.LifoQueue[subprocess.Popen[bytes] | None] = queue.LifoQueue()
         for number in reversed(range(self.count)):
@@ -70,13 +71,18 @@ class Workers:
         with self._lock:
             if self.stopped:
                 raise Stopped
-            arguments = [json.dumps(list(map(str, sys.path))), str(self._lifeline[0]), *self._preload]
+            arguments = [
+                json.dumps(list(map(str, sys.path))),
+                str(self._lifeline[0]),
+                str(self._console),
+                *self._preload,
+            ]
             child = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                pass_fds=self._lifeline[:1],
+                pass_fds=(self._lifeline[0], self._console),
                 env=os.environ | _ENVIRONMENT,
             )
             self._children.append(child)
@@ -120,7 +126,7 @@ class Workers:
                     with contextlib.suppress(OSError):
                         assert pipe
                         pipe.close()
-            for end in self._lifeline:
+            for end in (*self._lifeline, self._console):
                 os.close(end)
 
 
@@ -128,11 +134,12 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     threading.Thread(target=lambda: (os.read(int(sys.argv[2]), 1), os._exit(1)), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    os.dup2(int(sys.argv[3]), 1)  # what the user's code prints is seen; decoders print to standard error
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     # PyArrow imports pandas if it can, which costs each worker 0.3 s and 40 MB for nothing.
     sys.meta_path.insert(0, _Hidden(("pandas",)))
     with importing(), contextlib.suppress(Exception):  # a call that needs the module gives its error
-        for module in sys.argv[3:]:
+        for module in sys.argv[4:]:
             importlib.import_module(module)
     while True:
         # Read whole first, so that a request that cannot be unpickled leaves nothing in the pipe.
@@ -148,6 +155,11 @@ def serve() -> None:
         replies.write(reply)
         replies.flush()
         request = function = arguments = result = None
+
+
+def welcome_user_code() -> None:
+    """Lets it import what workers hide."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Hidden)]
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from evenshard.sources.images.samples import COLUMN, Samples, is_set
 from evenshard.sources.images.scanning import Scan, without_downloads
 from evenshard.sources.model import Listing, Task
 from evenshard.sources.options import Build
-from evenshard.stats.image_stats import SAMPLE_IMAGES
+from evenshard.stats.image_stats import sample_share
 
 _MOST_BYTES, _LEAST_BYTES, _MOST_ROWS = 32 << 20, 2 << 20, 4096
 _MOST_HELD = 5_000_000  # samples that are arranged at once where they need not be, which is faster
@@ -74,8 +74,7 @@ class _Arranger:
         self.matching.settle(
             labelled=bool(labelling.classes),
             several_classes=labelling.several,
-            # A power of two, so that a few more files change no task that a second try could keep.
-            sample_share=1 / (1 << (self.count // SAMPLE_IMAGES).bit_length()),
+            sample_share=sample_share(self.count),
             fetch_once=not storage.is_remote(self.matching.work) and self.bytes <= _FETCH_ONCE_BYTES,
         )
         if MASK in self.matching.settings.features and not (labelling.classes or self.options.boxes):

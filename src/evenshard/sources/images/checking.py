@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from evenshard.common.hashing import hash_bytes, hash_texts, mix
+from evenshard.common.hashing import hash_bytes
 from evenshard.common.notes import Notes, Reject
 from evenshard.errors import BadRecord, DataError
 from evenshard.format.record_schema import RecordSchema
@@ -22,8 +22,6 @@ from evenshard.sources.images.parts import Overflow, SampleFiles, part_columns
 from evenshard.sources.images.samples import ImageSettings, Samples
 from evenshard.stats import image_stats
 from evenshard.storage import files
-
-_SAMPLE_SALT = -2
 
 
 class Checker:
@@ -82,8 +80,7 @@ class Checker:
         cv2.setNumThreads(1)  # on a cluster too: the last digits of OpenCV's sums depend on its threads
         converter = Converter(self.options, schema.image, self.settings.tinted)
         statistics = image_stats.PixelColumns(schema.image.channels)
-        luck = mix(hash_texts(self.samples.name), _SAMPLE_SALT) / 2.0**64
-        sampled = (luck < self.settings.sample_share).tolist()
+        sampled = image_stats.are_sampled(self.samples.name, self.settings.sample_share).tolist()
         faults = {row: fault for reading in self.readings for row, fault in reading.faults.items()}
         kept: dict[int, Converted] = {}
         overflow = Overflow(work)
@@ -100,6 +97,9 @@ class Checker:
         if not kept:
             return pa.table({"name": self.samples.name, "split": self.samples.split}).slice(0, 0), None
         refs, row_data = self._columns(kept, schema)
+        blanks = [[converter.nodata_of(*each) for each in enumerate(self.headers[row])] for row in kept]
+        if any(value is not None for own in blanks for value in own):
+            refs["nodata"] = pa.array(blanks, pa.list_(pa.float64()))  # for whoever measures the image later
         return pa.table(refs | statistics.columns()), pa.table(row_data) if row_data else None
 
     def _converted(self, row: int, converter: Converter) -> Converted | None:

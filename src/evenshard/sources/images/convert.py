@@ -60,6 +60,12 @@ def stored_size(header: Header, options: Images) -> tuple[int, int]:
     return wanted
 
 
+def nodata_of_files(pixels: Pixels, nodata: float | None) -> list[float | None]:
+    """The colours of a photo are never "no data", though its depth map's 0 is."""
+    photo = len(pixels.files) > 1 and pixels.files[0] == Bands(3, "uint8")
+    return [None if photo and not file else nodata for file in range(len(pixels.files))]
+
+
 class Converter:
     def __init__(self, options: Images, pixels: Pixels, tinted: tuple[bool, ...]) -> None:
         self.options, self.pixels, self.tinted = options, pixels, tinted
@@ -72,9 +78,7 @@ class Converter:
             () if len(parts) > 1 or parts[0].raw or (self.stacks and len(self.parts) > 1) else formats_kept
             for parts in self.parts
         ]
-        # The colours of a photo are never "no data", though its depth map's 0 is.
-        photo = len(pixels.files) > 1 and pixels.files[0] == Bands(3, "uint8")
-        self.nodata = [None if photo and not i else options.nodata for i in range(len(pixels.files))]
+        self.nodata = nodata_of_files(pixels, options.nodata)
 
     def nodata_of(self, file: int, header: Header) -> float | None:
         return header.nodata if self.nodata[file] is None else self.nodata[file]
@@ -112,8 +116,7 @@ class Converter:
             draft.parts.append(file)
             draft.channels += header.channels - want.channels
             if not self.options.quick:
-                options = {"padded": True} if header.decode is jpeg.decode else {}
-                image = formats.decode(data, header, **options)
+                image = formats.decode_to_measure(data, header)
                 draft.images.append(decoding.conform(image, want))
             return
         draft.repairs += filter(None, [header.repair, "turned upright" if header.orientation > 1 else None])

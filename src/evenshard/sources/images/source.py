@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from evenshard.errors import DataError
 from evenshard.format import example
-from evenshard.format.record_schema import Feature, RecordSchema
+from evenshard.format.record_schema import Feature, Pixels, RecordSchema
 from evenshard.format.rope import Rope
 from evenshard.sources.annotations.kinds import ANNOTATIONS
 from evenshard.sources.images import bands, finding, scanning
@@ -48,7 +48,6 @@ class ImageSource:
     work: str | None = None  # where large converted images wait; without it, in memory
     kind = "images"
     Observed = ObservedImages
-    keeps_duplicates_together = True
 
     def find(self, work: str) -> Iterator[finding.Piece]:
         return finding.find(self.options.input, work)
@@ -85,13 +84,7 @@ class ImageSource:
         pixels = bands.pixels_of(
             tuple(bands.majority(each, self.options.bit_depth) for each in kinds), self.options
         )
-        features = [*_PLAIN, *settings.features, Feature(ENCODED, "bytes", "bytes")]
-        if len(pixels.parts) > 1:
-            features.append(Feature(ADDITIONAL, "bytes", "bytes", (len(pixels.parts) - 1,)))
-        schema = RecordSchema(tuple(features), integer_labels=settings.integer_labels, image=pixels)
-        for annotation in ANNOTATIONS:
-            schema = annotation.complete(schema, settings, counts, self.options)
-        return schema
+        return image_schema(pixels, settings, counts, self.options)
 
     def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> Rope:
         assert schema.image
@@ -129,6 +122,19 @@ class ImageSource:
                 facts |= description.facts
                 facts["missing"] += description.missing
         return statistics, facts
+
+
+def image_schema(
+    pixels: Pixels, settings: ImageSettings, counts: Counter[str], options: Images
+) -> RecordSchema:
+    """`counts` are those of the annotations' readings."""
+    features = [*_PLAIN, *settings.features, Feature(ENCODED, "bytes", "bytes")]
+    if len(pixels.parts) > 1:
+        features.append(Feature(ADDITIONAL, "bytes", "bytes", (len(pixels.parts) - 1,)))
+    schema = RecordSchema(tuple(features), integer_labels=settings.integer_labels, image=pixels)
+    for annotation in ANNOTATIONS:
+        schema = annotation.complete(schema, settings, counts, options)
+    return schema
 
 
 def open_source(options: Images, build: Build, work: str) -> ImageSource:

@@ -2,24 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.common import columns
-from evenshard.format import example_parse
 from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature
-from evenshard.sources.tables import row_source
-from evenshard.sources.tables.encoding import as_stored
 from evenshard.sources.tables.numbers import mask
 from evenshard.stats.column_stats import elements
 from evenshard.steps.dataset_summary import DatasetSummary
-from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job
 from evenshard.steps.measuring import SplitStatistics
-from evenshard.steps.references import load_refs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,21 +56,6 @@ def inputs(job: Job, summary: DatasetSummary, statistics: dict[str, SplitStatist
             dtype = "float64" if wide else "float32"
         found[feature.name] = Input(feature, dtype)
     return found
-
-
-def load(
-    job: Job, summary: DatasetSummary, handle: BatchHandle, names: Collection[str]
-) -> dict[str, pa.Array]:
-    """These features of a batch, as its records would hold them."""
-    refs, row_data = load_refs(summary, handle).table, handle.row_data()
-    features = [feature for feature in summary.schema.features if feature.name in names]
-    if isinstance(job.source, row_source.RowSource):
-        table = row_source.completed(refs, row_data, summary.schema)
-        return {f.name: columns.whole(as_stored(row_source.at_hand(table[f.name]), f)) for f in features}
-    payloads = job.source.encode(refs, row_data, summary.schema).joined()
-    features = [Feature(f.name, "bytes", "bytes") if f.storage == "raw" else f for f in features]
-    parsed = example_parse.parse(payloads, features, lambda row: refs["name"][row].as_py())
-    return {name: columns.whole(parsed[name]) for name in parsed.column_names}
 
 
 def tensor_values(column: pa.Array, given: Input) -> pa.Array:

@@ -11,8 +11,8 @@ from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature, RecordS
 from evenshard.stats.accumulators import Moments, merge
 from evenshard.stats.column_stats import elements, measure_matrix
 from evenshard.steps.dataset_summary import DatasetSummary
+from evenshard.steps.features import load_features
 from evenshard.steps.job import Job
-from evenshard.steps.preprocessing import raw
 from evenshard.steps.references import Assigned
 
 MAX_CHANNELS = 16  # a longer last axis of a matrix or tensor is a width, not channels
@@ -37,7 +37,7 @@ def measure_train(job: Job, batch: Assigned, summary: DatasetSummary) -> tuple[i
     ]
     if not features or not rows.any():
         return batch.handle.index, {}
-    table, found = raw.load(job, summary, batch.handle, {feature.name for feature in features}), {}
+    table, found = load_features(job, summary, batch.handle, {feature.name for feature in features}), {}
     for feature in features:
         column = table[feature.name] if rows.all() else table[feature.name].filter(rows)
         width = math.prod(filter(None, feature.shape[-1:]))

@@ -1,0 +1,72 @@
+"""Makes the Job of a build, and its Feed where the user's code has a part in it.
+
+A plain build loads none of the modules of the user's records: they would add a fifth to its start.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from evenshard.sources.options import Build, SourceOptions
+from evenshard.sources.records.functions import UserFunction
+from evenshard.sources.records.options import Storage
+from evenshard.steps.job import Job, work_folder
+
+if TYPE_CHECKING:
+    from evenshard.sources.records.iterables import Saved
+    from evenshard.steps.reading_records import Reader
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    """Where a build's records come from, if the user's code has a part in that."""
+
+    reader: "Reader | None"
+    saved: "Saved | None"
+    function: UserFunction | None
+
+
+def records_job(
+    stored: Storage,
+    build: Build,
+    output: str,
+    local: bool,
+    work: str | None = None,
+    source: SourceOptions | None = None,
+) -> Job:
+    """That which writes the user's records. `source` is what they were made from, where that is known."""
+    from evenshard.sources.records.source import RecordsSource
+
+    options = msgspec.to_builtins(stored.public() | (source.public() if source else {}) | build.public())
+    kind = "arrays" if source and source.kind == "arrays" else "table"
+    build, work = dataclasses.replace(build, map=None), work or work_folder(output, local)
+    return Job(RecordsSource(stored, build, kind), build, output, work, options, (), local)
+
+
+def jobs(
+    source: Any, stored: dict[str, Any], build: Build, output: str, local: bool, work: str | None = None
+) -> tuple[Job, Feed | None]:
+    """For a whole build. An iterable is not taken yet: see `fed`."""
+    known = source if isinstance(source, SourceOptions) else None
+    if known and not build.map:
+        return Job.of(known, build, output, local, work), None
+    job = records_job(Storage.of(known, **stored), build, output, local, work, known)
+    function = UserFunction.of(build.map) if build.map else None
+    if known is None:
+        return job, Feed(None, None, function)
+    from evenshard.steps.reading_records import Reader
+
+    reader = Reader.of(known, dataclasses.replace(build, map=None), output, local, work)
+    return dataclasses.replace(job, inputs=reader.job.inputs, reads_shards=reader.job.reads_shards), Feed(
+        reader, None, function
+    )
+
+
+def fed(job: Job, feed: Feed | None, source: Any, most: int | None = None) -> Feed | None:
+    """With an iterable's items saved for the workers."""
+    if feed is None or feed.reader:
+        return feed
+    from evenshard.sources.records import iterables
+
+    return dataclasses.replace(feed, saved=iterables.save(source, job.work, feed.function is not None, most))

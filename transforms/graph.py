@@ -1,0 +1,71 @@
+"""The whole graph."""
+
+from typing import Any
+
+import apache_beam as beam
+
+from evenshard.format.manifest import Shard
+from evenshard.steps import output, placing, publish
+from evenshard.steps.feeds import Feed
+from evenshard.steps.job import Job
+from evenshard.transforms.local_runner import Advance
+from evenshard.transforms.planning import Measure, Place, Split
+from evenshard.transforms.reading import Inspect, Inspected, Scan
+from evenshard.transforms.running import Every, One, Step, count, each, once
+
+
+class RunJob(Step):
+    """A whole build, from its input. It gives the Manifest."""
+
+    def __init__(self, job: Job, feed: Feed | None = None) -> None:
+        super().__init__(job)
+        self.feed = feed
+
+    def expand(self, begin: Any) -> beam.PCollection:
+        job = self.job
+        claimed = once(begin.pipeline, output.claim, job)
+        if self.feed:
+            from evenshard.transforms.staging import InspectStaged, MapInput
+
+            return (*(claimed | MapInput(job, self.feed)), claimed) | InspectStaged(job) | Finish(job)
+        return (claimed | Scan(job),) | Inspect(job) | Finish(job)
+
+
+class Finish(Step):
+    """split → (preprocess) → place → write → publish, or the statistics alone."""
+
+    def expand(self, inputs: Inspected) -> beam.PCollection:
+        (handles, summary, listed, notes), job = inputs, self.job
+        batches = (handles, summary) | Split(job)
+        statistics = (batches, summary) | Measure(job)
+        if job.build.normalize or job.build.preprocess:
+            from evenshard.transforms.preprocess import Preprocess
+
+            step = Preprocess(job)
+            batches, summary, statistics = (batches, summary, statistics) | step
+            job = step.job
+        placed, plan, duplicates = (batches, summary) | Place(job)
+        known = One(summary), One(statistics), Every(duplicates)
+        if job.build.statistics_only:
+            return once(handles.pipeline, publish.statistics_alone, job, One(plan), *known, Every(notes))
+        shards = (placed, summary, plan) | WriteShards(job)
+        return once(handles.pipeline, publish.publish, job, Every(shards), *known, One(listed), Every(notes))
+
+
+class WriteShards(Step):
+    """Regroups each batch's records by shard, and has each shard written by one worker."""
+
+    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        (placed, summary, plan), job = inputs, self.job
+        fragments = (
+            each(placed, placing.regroup, job, One(summary), many=True) | "ByShard" >> beam.GroupByKey()
+        )
+        return each(fragments, publish.write, job, One(summary), One(plan), watch=_was_written, count=_count)
+
+
+def _was_written(shard: Shard) -> Advance:
+    return "writing", shard.bytes, 0
+
+
+def _count(shard: Shard) -> None:
+    count("records_written", shard.records)
