@@ -23,6 +23,14 @@ def ours(folder: str, how: str) -> Pass:
     return lambda: batches
 
 
+def ours_as_dicts(folder: str) -> Pass:
+    import evenshard
+
+    batches = evenshard.open(folder).tf(BATCH, shuffle=True)
+    next(iter(batches))
+    return lambda: ((batch, batch["label"]) for batch in batches)
+
+
 def numpy_indexing(csv: str) -> Pass:
     import polars as pl
 
@@ -61,8 +69,13 @@ def csv_dataset(csv: str) -> Pass:
 
 if __name__ == "__main__":
     how, path = sys.argv[1:]
-    peers = {"numpy": numpy_indexing, "pandas": pandas_chunks, "csv_dataset": csv_dataset}
-    one_pass = peers[how](path) if how in peers else ours(path, how)
+    others = {
+        "numpy": numpy_indexing,
+        "pandas": pandas_chunks,
+        "csv_dataset": csv_dataset,
+        "tf_dicts": ours_as_dicts,
+    }
+    one_pass = others[how](path) if how in others else ours(path, how)
     start = time.perf_counter()
     rows = sum(y.shape[0] for _, y in one_pass())
     print(f"seconds={time.perf_counter() - start}\nrows={rows}")

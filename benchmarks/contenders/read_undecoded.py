@@ -13,10 +13,12 @@ BATCH = 128
 KEYS = {"image/encoded": "byte", "image/filename": "byte", "image/class/label": "int"}
 
 
-def ours(folder: str) -> Any:
+def ours(folder: str, workers: int = 0) -> Any:
     import evenshard
 
-    return evenshard.open(folder).torch(BATCH, shuffle=True, decode=False, x=["image", "name"], y="label")
+    return evenshard.open(folder).torch(
+        BATCH, shuffle=True, decode=False, x=["image", "name"], y="label", num_workers=workers
+    )
 
 
 def tfrecord_package(folder: str) -> Any:
@@ -38,7 +40,12 @@ def tfrecord_package(folder: str) -> Any:
 
 
 if __name__ == "__main__":
-    loader = {"evenshard": ours, "tfrecord": tfrecord_package}[sys.argv[1]](sys.argv[2])
+    makers: dict[str, Any] = {
+        "evenshard": ours,
+        "workers": lambda folder: ours(folder, 2),
+        "tfrecord": tfrecord_package,
+    }
+    loader = makers[sys.argv[1]](sys.argv[2])
     for shard in glob.glob(f"{sys.argv[2]}/train-*") if sys.argv[3:] else ():
         with open(shard, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

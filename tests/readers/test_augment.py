@@ -249,4 +249,4 @@ def test_crops_follow_torchvision(shared, tmp_path):
             assert np.abs(shares[0] - shares[1]).max() < 0.05
     for (crop, side), theirs in zip(asked, resized, strict=True):
         ours = cropping.resize_crop(cropping.decode_crop(RGB, [data], (0, 0), crop, (side, side)), side, side)
-        assert np.abs(ours.astype(int) - theirs).mean() < (4 if side == 224 else 7), (crop, side)
+        assert np.abs(ours.astype(int) - theirs).mean() < 4, (crop, side)

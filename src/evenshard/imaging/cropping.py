@@ -1,7 +1,7 @@
 """Decodes a part of a picture and resizes it, with as little work as that part needs."""
 
 import contextlib
-import functools
+import math
 import struct
 import threading
 from collections.abc import Sequence
@@ -16,7 +16,9 @@ Size = tuple[int, int]
 Crop = Sequence[int]  # top, left, height, width
 
 _BILINEAR_UP_TO = 1.25  # times smaller. So far, bilinear sampling is within a few levels of a true filter
+_BLURRED_UP_TO = 4  # times smaller. Further, averaging by area comes first
 _CHROMA_ROWS = 2  # below the crop, from which libjpeg blends its last row's colours
+_FEW_ROWS = 16  # libjpeg decodes so many at once, so leaving out fewer saves nothing
 _LARGEST_BUFFER = 64 << 20
 _scratch = threading.local()
 
@@ -58,7 +60,11 @@ def _jpeg_crop(data: bytes, channels: int, crop: Crop, wanted: Size) -> np.ndarr
     rows = crop[0] + crop[2] + _CHROMA_ROWS * shrink
     # libjpeg stops early if the header gives a smaller height. It then warns of the rest of the file, so
     # warnings cannot tell of a file that was cut short, and its last marker has to.
-    shortens = rows < height and data[frame + 1] == jpeg_segments.BASELINE and data.endswith(b"\xff\xd9")
+    shortens = (
+        rows + _FEW_ROWS <= height
+        and data[frame + 1] == jpeg_segments.BASELINE
+        and data.endswith(b"\xff\xd9")
+    )
     source: bytes | bytearray = data
     if shortens:
         source, height = bytearray(data), rows
@@ -92,16 +98,29 @@ def _buffer(size: int) -> np.ndarray | None:
     return _scratch.buffer
 
 
-def resize_crop(image: np.ndarray, height: int, width: int, nearest: bool = False) -> np.ndarray:
-    """Unlike `decoding.resize`, it filters one side that shrinks while the other grows."""
-    times = max(image.shape[0] / height, image.shape[1] / width)
-    if nearest or image.shape[:2] == (height, width):
-        return decoding.resize(image, height, width, nearest)
-    bilinear = functools.partial(decoding.Resampling, method=cv2.INTER_LINEAR)
-    by_area = functools.partial(decoding.Resampling, method=cv2.INTER_AREA)
+def resize_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear with antialiasing, close to torchvision's. Each side is filtered by how far it shrinks."""
+    if image.shape[:2] == (height, width):
+        return image
+
+    def resized(group: np.ndarray) -> np.ndarray:
+        rows, columns = group.shape[:2]
+        if rows > _BLURRED_UP_TO * height or columns > _BLURRED_UP_TO * width:
+            rows, columns = min(rows, 2 * height), min(columns, 2 * width)
+            group = cv2.resize(group, (columns, rows), interpolation=cv2.INTER_AREA)
+        (taps_x, sigma_x), (taps_y, sigma_y) = _blur(columns / width), _blur(rows / height)
+        if taps_x > 1 or taps_y > 1:
+            group = cv2.GaussianBlur(group, (taps_x, taps_y), sigma_x, sigmaY=sigma_y)
+        return cv2.resize(group, (width, height))
+
+    return decoding.through_opencv(image, resized)
+
+
+def _blur(times: float) -> tuple[int, float]:
+    """The taps and deviation of a Gaussian that, with bilinear sampling, is as wide as a triangle filter.
+
+    That has a variance of times² / 6, and sampling alone 1 / 6. So few taps need a tenth more.
+    """
     if times <= _BILINEAR_UP_TO:
-        return decoding.resample(image, bilinear(height, width))
-    if times <= 4:  # the area filter is slow but for exact halves
-        return decoding.resample(image, bilinear(2 * height, 2 * width), by_area(height, width))
-    shrunk = by_area(min(height, image.shape[0]), min(width, image.shape[1]))
-    return decoding.resample(image, shrunk, bilinear(height, width))
+        return 1, 1
+    return 3 if times < 2.3 else 5, 1.1 * math.sqrt((times * times - 1) / 6)

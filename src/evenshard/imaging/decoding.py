@@ -1,8 +1,7 @@
 """Decodes the JPEG, PNG and raw images that records hold. Builds and readers both see pixels through this."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -146,36 +145,25 @@ def resize(image: np.ndarray, height: int, width: int, nearest: bool = False) ->
         return image
     shrinks = height <= image.shape[0] and width <= image.shape[1]
     method = cv2.INTER_NEAREST_EXACT if nearest else cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    steps = [Resampling(height, width, method)]
     halves = zip((height, width), image.shape, strict=False)
-    if image.dtype == np.uint8 and not nearest and all(to < side <= 4 * to for to, side in halves):
-        # The area filter is slow but for exact halves. A bilinear step to twice the size skips no pixel here.
-        steps.insert(0, Resampling(2 * height, 2 * width, cv2.INTER_LINEAR))
-    return resample(image, *steps)
+    by_halves = image.dtype == np.uint8 and not nearest and all(to < side <= 4 * to for to, side in halves)
+
+    def resized(group: np.ndarray) -> np.ndarray:
+        if by_halves:
+            # The area filter is slow but for exact halves. A bilinear step to twice the size skips no pixel here.
+            group = cv2.resize(group, (2 * width, 2 * height))
+        return cv2.resize(group, (width, height), interpolation=method)
+
+    return through_opencv(image, resized)
 
 
-class Resampling(NamedTuple):
-    height: int
-    width: int
-    method: int  # OpenCV's
-
-
-def resample(image: np.ndarray, *steps: Resampling) -> np.ndarray:
-    """Any number of channels, any type."""
-    native = image.dtype in _OPENCV_TYPES
-    resized = image if native else image.astype(np.float64)
-    for step in steps:
-        resized = _resized(resized, *step)
-    if native:
-        return resized
-    return (resized if image.dtype.kind == "f" else resized.round()).astype(image.dtype)
-
-
-def _resized(image: np.ndarray, height: int, width: int, method: int) -> np.ndarray:
-    groups = [
-        cv2.resize(image[:, :, first : first + 4], (width, height), interpolation=method).reshape(
-            height, width, -1
-        )
-        for first in range(0, image.shape[2], 4)  # OpenCV shrinks at most four channels at once
-    ]
-    return groups[0] if len(groups) == 1 else np.concatenate(groups, axis=2)
+def through_opencv(image: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Applies a function that takes at most four channels, and only OpenCV's types, to any image."""
+    if image.dtype not in _OPENCV_TYPES:
+        exact = through_opencv(image.astype(np.float64), function)
+        return (exact if image.dtype.kind == "f" else exact.round()).astype(image.dtype)
+    if image.shape[2] > 4:
+        groups = (image[:, :, first : first + 4] for first in range(0, image.shape[2], 4))
+        return np.concatenate([through_opencv(group, function) for group in groups], axis=2)
+    changed = function(image)
+    return changed if changed.ndim == 3 else changed[:, :, None]

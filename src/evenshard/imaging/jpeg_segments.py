@@ -22,9 +22,12 @@ def next_marker(data: bytes, at: int) -> int:
 def frame_start(data: bytes) -> int:
     """Where the segment with the picture's size begins. That of an EXIF thumbnail is passed over."""
     try:
-        at = next_marker(data, 2)
-        while data[at + 1] not in FRAMES:
-            at = next_marker(data, at + 2 + (data[at + 2] << 8 | data[at + 3]))
+        at = 2
+        while data[at] != 0xFF or (marker := data[at + 1]) not in FRAMES:
+            is_segment = data[at] == 0xFF and (0xDB <= marker < 0xFF or marker in (0xC4, 0xCC))
+            at = at + 2 + (data[at + 2] << 8 | data[at + 3]) if is_segment else next_marker(data, at + 1)
+        if at + 9 > len(data):
+            raise IndexError
     except IndexError:
         raise BadRecord("a JPEG cut short in its header") from None
     return at

@@ -4,41 +4,33 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-_TABLE_FROM = 96 * 96  # pixels; for fewer, a call to OpenCV for each plane costs more than it saves
-_MOST_CHANNELS = 4  # for OpenCV's fast paths
+_SPLIT_FROM = 48 * 48  # pixels; for fewer, a call to OpenCV for each image costs more than it saves
 
 
 class Normalizer:
     def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
         self._mean, self._scale = np.array(mean, np.float32), (1 / np.array(std, float)).astype(np.float32)
-        # The result for each 8-bit value, a row for each channel, rounded just as `_compute` rounds.
-        self._tables = (np.arange(256, dtype=np.float32) - self._mean[:, None]) * self._scale[:, None]
 
-    def apply(self, images: np.ndarray, out: np.ndarray, channels_first: bool) -> None:
-        """From images × height × width × channels."""
-        _, height, width, channels = images.shape
-        if images.dtype != np.uint8 or channels > _MOST_CHANNELS:
-            self._compute(images, out, channels_first)
-        elif not channels_first:
-            table = np.ascontiguousarray(self._tables.T)[None]
-            cv2.LUT(images.reshape(-1, width, channels), table, out.reshape(-1, width, channels))
-        elif height * width < _TABLE_FROM:
-            self._compute(images, out, channels_first)
-        else:
-            for image, planes in zip(images, out, strict=True):
-                for plane, table, target in zip(cv2.split(image), self._tables, planes, strict=True):
-                    cv2.LUT(plane, table, target)
-
-    def _compute(self, images: np.ndarray, out: np.ndarray, channels_first: bool) -> None:
-        shape = (-1, 1, 1) if channels_first else (-1,)
-        out[...] = images.transpose(0, 3, 1, 2) if channels_first else images
-        out -= self._mean.reshape(shape)
-        out *= self._scale.reshape(shape)
+    def apply(self, images: np.ndarray, channels_first: bool) -> None:
+        """In place, on a batch of float32."""
+        if channels_first:
+            images -= self._mean[:, None, None]
+            images *= self._scale[:, None, None]
+        else:  # by whole rows, since NumPy is slow along a short last axis
+            width = images.shape[2]
+            rows = images.reshape(-1, width * len(self._mean))
+            rows -= np.tile(self._mean, width)
+            rows *= np.tile(self._scale, width)
 
 
 def finish(images: np.ndarray, out: np.ndarray, normalizer: Normalizer | None, channels_first: bool) -> None:
-    """For images that are to be normalized, or to have their channels first, or both."""
-    if normalizer:
-        normalizer.apply(images, out, channels_first)
+    """From images × height × width × channels."""
+    _, height, width, channels = images.shape
+    if channels_first and images.dtype == np.uint8 and channels <= 4 and height * width >= _SPLIT_FROM:
+        for image, planes in zip(images, out, strict=True):
+            for channel, plane in enumerate(cv2.split(image)):
+                planes[channel] = plane
     else:
-        out[...] = images.transpose(0, 3, 1, 2)
+        out[...] = images.transpose(0, 3, 1, 2) if channels_first else images
+    if normalizer:
+        normalizer.apply(out, channels_first)
