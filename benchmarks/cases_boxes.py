@@ -1,13 +1,19 @@
-"""Detection datasets: a build with boxes, and a COCO file of the real one's size."""
+"""Annotated photos: with boxes, with masks, in Parquet, and a COCO file of the real one's size."""
 
 import functools
+import itertools
 import json
+import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import inputs
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from harness import Case, Command, evenshard, script
+from PIL import Image
 
 CLASSES = 80
 BOXES_PER_IMAGE = 860_000 / 120_000
@@ -99,7 +105,63 @@ def large_coco(folder: Path, output: Path, count: int = 120_000) -> dict[str, Co
     }
 
 
+def _write_pairs(photos: Path, count: int, binary: bool, root: Path) -> None:
+    """`images/` and `masks/`, with an ellipse for each box: in a palette as VOC's, or in black and white."""
+    for name, boxes in _labelled(count, inputs.PHOTO):
+        mask = np.zeros(inputs.PHOTO[:2], np.uint8)
+        for label, x, y, w, h in boxes:
+            cv2.ellipse(mask, ((x + w / 2, y + h / 2), (w, h), 0), [255 if binary else label + 1], -1)
+        image = Image.fromarray(mask)
+        if not binary:
+            image.putpalette(bytes(range(256)) * 3)
+        for folder in "images", "masks":
+            (root / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save((root / "masks" / name).with_suffix(".png"))
+        (root / "images" / name).hardlink_to(photos / name)
+
+
+def photos_with_masks(
+    folder: Path, output: Path, count: int = 20_000, binary: bool = False
+) -> dict[str, Command]:
+    write = functools.partial(_write_pairs, inputs.photo_folder(folder, count), count, binary)
+    pairs = inputs.made(folder / f"masks-{count}-{'binary' if binary else 'palette'}", write)
+    return {
+        "bare decode of both files": script("bare_decode", pairs),
+        "evenshard": evenshard("images", "--input", pairs, "--output", output, "--shards", "16"),
+    }
+
+
+def _write_parquet(tar: Path, path: Path) -> None:
+    """As `datasets` lays images out: 100 to a row group, with the class names in the metadata."""
+    features = {
+        "image": {"_type": "Image"},
+        "label": {"_type": "ClassLabel", "names": [f"class{n:05d}" for n in range(100)]},
+    }
+    kinds = {"image": pa.struct({"bytes": pa.binary(), "path": pa.string()}), "label": pa.int64()}
+    schema = pa.schema(kinds, {"huggingface": json.dumps({"info": {"features": features}})})
+    with tarfile.open(tar) as archive, pq.ParquetWriter(path, schema) as writer:
+        rows = (
+            {"image": {"bytes": file.read(), "path": member.name}, "label": int(member.name[5:10])}
+            for member in archive
+            if (file := archive.extractfile(member))
+        )
+        while group := list(itertools.islice(rows, 100)):
+            writer.write_table(pa.Table.from_pylist(group, schema))
+
+
+def photos_in_parquet(folder: Path, output: Path, count: int = 20_000) -> dict[str, Command]:
+    tar = inputs.photo_tar(folder, count, inputs.PHOTO)
+    parquet = inputs.made(tar.with_suffix(".parquet"), functools.partial(_write_parquet, tar))
+    build = evenshard("images", "--output", output, "--shards", "16", "--input")
+    return {"evenshard, from a tar": [*build, tar], "evenshard, from Parquet": [*build, parquet]}
+
+
 CASES = [
+    Case("masks", "20,000 photos of 110 KB with palette masks", photos_with_masks),
+    Case(
+        "binary-masks", "The same, with masks of 0 and 255", functools.partial(photos_with_masks, binary=True)
+    ),
+    Case("parquet-photos", "20,000 photos of 110 KB in one Parquet file", photos_in_parquet),
     Case("boxes", "20,000 photos of 110 KB with 143,000 boxes", photos_with_boxes),
     Case("large-coco", "A COCO file of 120,000 images and 860,000 boxes", large_coco),
 ]

@@ -74,14 +74,14 @@ def as_grey(data: bytes) -> bytes:
 
 
 def encode_indices(indices: np.ndarray) -> bytes:
-    """A mask of uint8. Its rows repeat, so one filter and the quickest compression make it small."""
+    """A mask of uint8. Its rows repeat, so one filter and a quick compression make it small."""
     import imagecodecs
 
     height, width = indices.shape[:2]
     plane, rows = indices.reshape(height, width), np.empty((height, width + 1), np.uint8)
     rows[:, 0], rows[0, 1:] = _UP, plane[0]
     np.subtract(plane[1:], plane[:-1], out=rows[1:, 1:])
-    pixels = _chunk(b"IDAT", bytes(imagecodecs.deflate_encode(rows, level=1)))
+    pixels = _chunk(b"IDAT", bytes(imagecodecs.zlibng_encode(rows.tobytes(), level=2)))
     return _file(struct.pack(">IIBB3x", width, height, 8, _GREY), [pixels])
 
 

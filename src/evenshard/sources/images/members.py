@@ -56,7 +56,7 @@ def _texts(entries: pa.Table) -> tuple[list[str | None], list[str | None]]:
     texts: list[str | None] = [None] * len(entries)
     problems: list[str | None] = [None] * len(entries)
     small, names = entries["size"].to_numpy() <= MAX_BYTES, entries["name"]
-    for row in np.flatnonzero(~small):
+    for row in np.flatnonzero(~small).tolist():
         problems[row] = f"{names[row]} is over 16 MB, the limit for a caption or its like"
     for row, data in zip(np.flatnonzero(small).tolist(), contents(entries.filter(small)), strict=True):
         try:
