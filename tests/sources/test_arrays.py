@@ -174,6 +174,50 @@ def test_a_structured_array_gives_a_feature_for_each_field():
     assert read(Arrays(values)).rows == [{"n": 1, "v": [0.5, 2]}]
 
 
+@pytest.mark.filterwarnings("ignore:Stored array in format")
+@pytest.mark.parametrize("names", [["größe", "重さ"], [f"a_long_name_of_a_field_{i}" for i in range(500)]])
+def test_fields_may_have_any_names_and_be_many(tmp_path, names):
+    values = np.arange(3 * len(names), dtype="i4").view([(name, "i4") for name in names])
+    np.save(tmp_path / "a", values)
+    found = read(Arrays(tmp_path / "a.npy"))
+    assert found.rows == [dict(zip(names, row, strict=True)) for row in values.tolist()] and found.tasks == 1
+
+
+def test_a_row_that_no_record_can_hold_is_refused_before_it_is_read(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "u1", (1, 2_300_000_000))  # a sparse file
+    with pytest.raises(
+        DataError, match='a row of array "x" takes 2,300,000,000 bytes, and a record holds 2 GB'
+    ):
+        read(Arrays(tmp_path / "x.npy"))
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((16, 16), "u1"), ((256,), "f4"), ((64, 64), "i2")])
+def test_equal_large_arrays_are_copies_whatever_else_their_rows_hold(shape, dtype):
+    x = np.stack([np.full(shape, value, dtype) for value in (1, 2, 1)])
+    a, b, c = (
+        ref["content"] for ref in read(Arrays({"x": x, "n": [1, 2, 3], "y": x[[1, 1, 0]]}, label="y")).refs
+    )
+    assert a == c != b and a and b
+    small = x.reshape(3, -1)[:, :255]
+    assert not any(ref.get("content") for ref in read(Arrays({"x": small, "y": x}, label="y")).refs)
+
+
+def test_what_was_guessed_of_arrays_is_said(tmp_path):
+    for name in "xTrain", "yTrain", "xTest", "yTest":
+        np.save(tmp_path / name, np.arange(2))
+    assert read(Arrays(tmp_path, label="y")).notes.guesses == [
+        'arrays of different names are features of one record: "x", "y"',
+        'the label "y" holds classes (see --regression)',
+        'the split test, by its name: "xTest", "yTest"',
+        'the split train, by its name: "xTrain", "yTrain"',
+    ]
+
+
+def test_na_is_a_class_on_request_and_an_empty_text_never():
+    found = read(Arrays({"x": np.arange(3), "y": np.array(["NA", "EU", ""])}, label="y"), keep_na=True)
+    assert [ref["classes"] for ref in found.refs] == [["NA"], ["EU"]]
+
+
 def test_arrays_in_memory_are_split_and_read_back_exactly(tmp_path):
     random = np.random.default_rng(0)
     given = {"x": random.integers(0, 256, (60, 4, 4, 3), "u1"), "z": random.normal(size=(60, 2)) * 1j}

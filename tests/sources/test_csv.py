@@ -18,7 +18,8 @@ from evenshard.errors import DataError, EvenshardError
 from evenshard.sources.tables import cutting, numbers, text_file, tokenizer
 from evenshard.sources.tables.dialect import Dialect
 from evenshard.sources.tables.float_precision import FloatRange
-from evenshard.sources.tables.sheet import read_sheet, typed_column
+from evenshard.sources.tables.plain_rows import plain_rows
+from evenshard.sources.tables.sheet import check_size, read_sheet, typed_column
 from evenshard.sources.tables.text_rows import TextRows
 
 CLEAN = "kind,size,count,note\ncat,1.5,3,soft fur\ndog,22.25,40,barks\ncat,NA,,naps\nemu,-0.5,7,runs\n"
@@ -76,6 +77,34 @@ def test_a_block_ends_only_between_records(text, stop, separator):
     ]
     assert records(parts[0]) + records(parts[1]) == records(whole)
     assert [*parts[0].lines, *parts[1].lines] == [*whole.lines]
+
+
+PLAIN_CELLS = st.sampled_from(["a", "b", "", "1", "-", '"a,b"', '""', '"a""b"', "a b", "é"])
+ODD_CELLS = st.text(st.sampled_from('a,,""\n\r \t\ufeff\0\\'), max_size=4)
+
+
+@settings(max_examples=600)
+@given(
+    st.lists(st.tuples(PLAIN_CELLS | ODD_CELLS, PLAIN_CELLS), min_size=1, max_size=3),
+    st.sampled_from(",\t "),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+def test_what_arrow_is_given_it_reads_as_the_tokenizer_does(rows, separator, line_end, choices):
+    quotes, mirrored, ended = choices
+    text = line_end.join(separator.join(row[::-1] if mirrored else row) for row in rows) + line_end * ended
+    dialect = Dialect(tokenizer.Syntax(separator, quotes), ("a", "b"), True, 1, 0)
+    if plain := plain_rows(text.encode(), dialect, "t", 5):
+        careful = TextRows(text.encode(), dialect, "t", 5)
+        assert plain.texts(["a", "b"]).to_pylist() == careful.texts(["a", "b"]).to_pylist()
+        assert list(map(plain.place, plain.rows)) == list(map(careful.place, careful.rows))
+        assert not careful.misfits and not any(careful.skipped.values())
+
+
+def test_arrow_is_given_ordinary_rows():
+    dialect = Dialect(tokenizer.Syntax(), ("a", "b"), True, 1, 0)
+    rows = plain_rows(b'1,"x, ""y"""\r\n,z', dialect, "t", 1)
+    assert rows.texts(["a", "b"]).to_pylist() == ["1", 'x, "y"', "", "z"]
 
 
 NUMBERISH = st.one_of(
@@ -172,6 +201,8 @@ SAVED = {
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace("note,", "note"),
     "bare separators below": CLEAN + ",,,\n,,,\n",
     "two files joined": CLEAN.replace("emu", CLEAN.splitlines()[0] + "\nemu"),
+    "dashes under the header": CLEAN.replace("note\n", "note\n----,----,-----,----\n"),
+    "a row with no unit in it": CLEAN.replace("note\n", "note\n,-,-,\n"),
     "numpy's header": "# " + CLEAN,
 }
 
@@ -201,6 +232,7 @@ def test_files_as_people_save_them_give_the_records_of_the_clean_file(how):
         (CLEAN.encode("utf-16"), "UTF-8.*--charset"),
         ('a,b\n"1,234",1\n"2,500",2\n', 'column "a" holds "1,234".*--decimal'),
         ("a,b,c\ncm,kg,s\n1,2,3\n4,5,6\n7,8,9\n", "lines 1 and 2 both look like headers"),
+        ("name,weight\n,kg\nx,2\ny,3\n", "lines 1 and 2 both look like headers"),
         ("a,b,c\n1,2,3,4,5\n6,7,8,9,10\n", "line 1 has 3 names, but rows have 5"),
         ("a,b\n", "no rows"),
         ("", "no rows"),
@@ -276,6 +308,12 @@ def test_a_sheet_gives_text_line_numbers_and_rejects():
     assert sheet.has_header and sheet.lines.tolist() == [3, 5, 6]
     assert [reject.reason for reject in sheet.rejects] == ["labels.csv line 4: 1 field, not 2"]
     assert read_sheet(b"a.jpg,cat\nb.jpg,dog\n", "labels.csv").table["c1"].to_pylist() == ["cat", "dog"]
+
+
+def test_a_sheet_loses_its_totals_and_one_too_large_is_refused_by_its_size():
+    assert read_sheet(b"file,n\na,1\nb,2\nTotal,3\n", "l.csv").table["file"].to_pylist() == ["a", "b"]
+    with pytest.raises(DataError, match="l.csv is over 1 GB"):
+        check_size(1_200_000_000, "l.csv")
 
 
 def test_a_phrase_above_rows_with_no_header_is_a_title_and_a_short_row_is_rejected():

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 import math
+import uuid
 import zipfile
 
 import numpy as np
@@ -170,6 +171,67 @@ def test_typed_columns_of_every_usual_kind_are_kept():
         read(Table(table.append_column("deep", pa.array([[[1]], [[2]]]))))
     with pytest.raises(DataError, match="the table cannot be read"):
         read(Table(pd.DataFrame({"mixed": [1, "a"]})))
+
+
+@pytest.mark.parametrize("form", ["parquet", "stream", "memory"])
+def test_uuids_and_json_are_text_and_arrow_streams_are_read(tmp_path, form):
+    key = uuid.UUID(int=2**100 + 7)
+    table = pa.table(
+        {"id": pa.array([key.bytes, None], pa.uuid()), "doc": pa.array(['{"a": 1}', None], pa.json_())}
+    )
+    if form == "parquet":
+        pq.write_table(table, tmp_path / "t.parquet", store_schema=False)
+    elif form == "stream":
+        with pa.ipc.new_stream(tmp_path / "t.arrow", table.schema) as writer:
+            writer.write_table(table, 1)
+    found = read(Table(table if form == "memory" else tmp_path))
+    assert found.rows == [{"id": str(key), "doc": '{"a": 1}'}, {"id": None, "doc": None}]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([2_460_000.5 + i / 1440 for i in range(100)], "float64"),
+        ([0, 48.856613, 48.856721], "float64"),
+        ([1.6e9 + 0.5, 1.7e9], "float64"),
+        ([1e-60, 1], "float64"),
+        ([i / 7 for i in range(100)], "float32"),
+        ([2_460_000.5, 2_460_000.75, 2.0**40], "float32"),
+        ([0, 0.1, 0.1, math.inf], "float32"),
+    ],
+)
+def test_float32_is_used_only_where_it_blurs_nothing(values, dtype):
+    lines = "".join(f"{value!r},1\n" for value in values)
+    assert read_text("x,n\n" + lines).dtypes["x"] == dtype
+    assert read_text(lines, header=False).dtypes["features"] == dtype
+    assert read(Table(pa.table({"x": values, "list": [[value] for value in values]}))).dtypes == {
+        "x": dtype,
+        "list": dtype,
+    }
+
+
+def test_long_texts_and_vectors_that_are_equal_are_copies_and_short_ones_are_not():
+    long = "x" * 100
+    found = read_text(
+        f"n,text,y\n1,{long},a\n2,{long},b\n3,{long}!,a\n4,{long[1:]},{long}\n5,,a\n", label="y"
+    )
+    a, b, c, short, empty = (ref["content"] for ref in found.refs)
+    assert a == b != c and a and c and short == empty == 0
+    a, b, c = (
+        ref["content"]
+        for ref in read_text("".join("1.5," * 256 + f"{y}\n" for y in (1, 2, 2)), label=-1).refs
+    )
+    assert a == b == c != 0
+
+
+def test_keep_na_makes_classes_of_words_but_not_of_empty_cells():
+    def classes(*labels):
+        found = read_text("x,y\n" + "".join(f"1,{y}\n" for y in labels), {"keep_na": True}, label="y")
+        return [name for ref in found.refs for name in ref["classes"]], found.dtypes["y"]
+
+    assert classes("NA", "EU", "", "null") == (["NA", "EU", "null"], "string")
+    assert classes("1", "None", "", "2") == (["1", "None", "2"], "string")
+    assert classes("1", "", "2") == (["1", "2"], "int64")
 
 
 def test_polars_categories_and_string_views_are_text():

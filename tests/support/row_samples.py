@@ -65,6 +65,7 @@ def read(options, **build):
         for handle in [listed.handle, *handles]:
             rejects = [Reject(**json.loads(line)) for line in handle.rejects().splitlines()]
             found.notes.add(Notes(rejects, handle.tally["repairs"], handle.tally["skipped"]))
+            found.notes.guesses = sorted({*found.notes.guesses, *handle.tally["guesses"]})
         if not any(handle.tally["records"] for handle in handles):
             return found
         summary = dataset_summary.summarize_input(job, listed, schema, handles)
@@ -77,11 +78,11 @@ def read(options, **build):
     return found
 
 
-def read_text(text, **options):
+def read_text(text, build=None, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "t.csv")
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read(evenshard.Table(path, **options))
+        return read(evenshard.Table(path, **options), **build or {})
 
 
 def stored(folder, manifest, split="train"):

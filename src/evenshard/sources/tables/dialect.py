@@ -24,7 +24,7 @@ class Dialect:
     header: bool
     line: int  # where the data starts,
     start: int  # and at which byte
-    titles: int = 0  # rows passed over above the header
+    titles: int = 0  # rows passed over at the top, other than the header
     spare: int = 0  # empty cells that may end a row
     decimal: str | None = None  # None: a point, and no grouping of thousands
 
@@ -94,8 +94,9 @@ def _reading(head: Head, separator: str | None, quotes: bool, decimal: str | Non
 def _with_header(sample: Sample, header: Header) -> tuple[list[str], int, int]:
     """The names, the number of titles, and the line on which the data starts."""
     unnamed = [""] * (sample.columns_used(header.record + 1) - len(header.names))
-    lines = 1 + sum(tokenizer.count_lines(cell.encode()) for cell in sample.cells.record(header.record))
-    return header.names + unnamed, header.record, int(sample.cells.lines[header.record]) + lines
+    last = header.record + header.underlined
+    lines = 1 + sum(tokenizer.count_lines(cell.encode()) for cell in sample.cells.record(last))
+    return header.names + unnamed, last, int(sample.cells.lines[last]) + lines
 
 
 def _without_header(sample: Sample, line: int) -> tuple[list[str], int, int]:

@@ -56,6 +56,7 @@ class Sample:
 class Header:
     record: int  # its place among all records, titles too
     names: list[str]
+    underlined: bool = False  # by a row of dashes, or of units where no column has one
 
 
 def find_header(
@@ -75,16 +76,28 @@ def find_header(
         )
     if not (header or verdict or (verdict is None and undecided)):
         return None
-    if header is None and _is_second_header(sample, row + 1) and sample.row(row + 1) != names:
+    record = int(sample.records[row])
+    below = sample.cells.record(record + 1) if row + 1 < len(sample) else []
+    underlined = len(below) > 1 and all(map(_is_blank, below))
+    if (
+        header is None
+        and not underlined
+        and _is_second_header(sample, row + 1)
+        and sample.row(row + 1) != names
+    ):
         raise DataError(
             f"{where} lines {sample.line(row)} and {sample.line(row + 1)} both look like headers: "
             f"delete one, pass --skip-lines {sample.line(row)} to use the second, or --header if it is data"
         )
-    return Header(int(sample.records[row]), [names[0].removeprefix("# "), *names[1:]])
+    return Header(record, [names[0].removeprefix("# "), *names[1:]], underlined)
 
 
 def is_number(cell: str) -> bool:
     return len(cell) < 100 and bool(re.match(_NUMBER, cell))
+
+
+def _is_blank(cell: str) -> bool:
+    return not cell.strip("-=\u2013\u2014")
 
 
 def _trimmed(record: list[str]) -> list[str]:
@@ -123,12 +136,16 @@ def _uneven_header(sample: Sample, where: str, required: bool) -> Header | None:
 
 
 def _is_second_header(sample: Sample, row: int) -> bool:
+    """Whether the row has words over the columns of numbers, as a row of units has."""
     numeric = sample.numeric(row)
-    if row + 1 >= len(sample) or numeric.sum() < 2:
+    if row + 1 >= len(sample) or sample.number[row, numeric].any():
         return False
     words = sample.word[row:, numeric]
+    others = [cell for cell, is_numeric in zip(sample.row(row), numeric, strict=False) if not is_numeric]
+    if others and all(map(_is_blank, others)):
+        return bool(words[0].any())
     # One unit, such as kg, is enough over columns that hold no other word.
-    return words[0].sum() > words[1:].any() and not sample.number[row, numeric].any()
+    return numeric.sum() > 1 and words[0].sum() > words[1:].any()
 
 
 def _is_header(sample: Sample, row: int, is_name: Callable[[str], bool]) -> bool | None:
