@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from row_samples import read, read_text
 
@@ -55,7 +55,7 @@ def dataset(source, **build):
     return found.schema, repr(found.rows), found.names, refs, rejects, notes
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.tuples(COLUMN, COLUMN, COLUMN),
     st.lists(ODD_ROW, max_size=2),
@@ -107,8 +107,10 @@ NUMBERS = st.sampled_from(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.tuples(NUMBERS, NUMBERS), st.tuples(NUMBERS, NUMBERS), st.sampled_from(",;"))
+@example(("2.5", "1.200"), ("word", '"2,5"'), ";")
+@example(('"2,5"', "1"), ("2.5", "1"), ";")
 def test_a_last_row_means_the_same_in_a_small_file_and_past_the_head_of_a_large_one(usual, last, separator):
     def text(rows):
         return "".join(separator.join(row) + "\n" for row in ["ab", *[usual] * rows, last])

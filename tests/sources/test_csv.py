@@ -19,7 +19,7 @@ from evenshard.sources.tables import cutting, numbers, text_file, tokenizer
 from evenshard.sources.tables.dialect import Dialect
 from evenshard.sources.tables.float_precision import FloatRange
 from evenshard.sources.tables.plain_rows import plain_rows
-from evenshard.sources.tables.sheet import check_size, read_sheet, typed_column
+from evenshard.sources.tables.sheet import read_sheet, typed_column
 from evenshard.sources.tables.text_rows import TextRows
 
 CLEAN = "kind,size,count,note\ncat,1.5,3,soft fur\ndog,22.25,40,barks\ncat,NA,,naps\nemu,-0.5,7,runs\n"
@@ -310,10 +310,8 @@ def test_a_sheet_gives_text_line_numbers_and_rejects():
     assert read_sheet(b"a.jpg,cat\nb.jpg,dog\n", "labels.csv").table["c1"].to_pylist() == ["cat", "dog"]
 
 
-def test_a_sheet_loses_its_totals_and_one_too_large_is_refused_by_its_size():
+def test_a_sheet_loses_its_totals():
     assert read_sheet(b"file,n\na,1\nb,2\nTotal,3\n", "l.csv").table["file"].to_pylist() == ["a", "b"]
-    with pytest.raises(DataError, match="l.csv is over 1 GB"):
-        check_size(1_200_000_000, "l.csv")
 
 
 def test_a_phrase_above_rows_with_no_header_is_a_title_and_a_short_row_is_rejected():

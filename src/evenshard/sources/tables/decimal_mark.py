@@ -64,6 +64,15 @@ class Marks:
         """The columns of numbers that a decimal mark decides."""
         return (self.commas | self.points) & ~self.words
 
+    @property
+    def needs_more_rows(self) -> bool:
+        """Whether further rows could change what these mean, and not just show a clash."""
+        try:
+            self.decimal_mark("")
+        except DataError:
+            return True
+        return bool((self.marked & ~self.not_point & ~self.not_comma).any())
+
     def decimal_mark(self, where: str) -> str | None:
         """None: plain numbers, with a point. Raises DataError where there are two readings."""
         if not self.marked.any():
@@ -74,19 +83,20 @@ class Marks:
         # In other dialects, 1,2 may well be a list.
         if comma and not point and self.separator == ";":
             return ","
-        raise self.doubt(where)
-
-    def doubt(self, where: str) -> DataError:
         column = int(self.marked.argmax())
         name = self.names[column]
-        return DataError(
+        raise DataError(
             f'{where}: column "{name}" holds "{self.examples[column]}", which can be read in more than one way: '
             f"pass --decimal , for a decimal comma, --decimal . for a decimal point, or --types '{name}=text'"
         )
 
 
+def may_have_marks(texts: pa.Array, separator: str) -> bool:
+    return separator == ";" or bool(pc.any(pc.match_substring(texts, ",")).as_py())
+
+
 def decimal_mark(texts: pa.Array, names: Sequence[str], separator: str, where: str) -> str | None:
     """As `Marks.decimal_mark`, and quick where there is nothing to decide."""
-    if separator != ";" and not pc.any(pc.match_substring(texts, ",")).as_py():
+    if not may_have_marks(texts, separator):
         return None
     return Marks.of(texts, names, separator).decimal_mark(where)

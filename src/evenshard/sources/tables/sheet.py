@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenshard.common.name_lists import check_size
 from evenshard.common.notes import Reject
 from evenshard.common.text import as_text
 from evenshard.errors import DataError
@@ -20,7 +21,6 @@ from evenshard.sources.tables.dialect import Dialect, sniff
 from evenshard.sources.tables.plain_rows import row_by_row
 from evenshard.sources.tables.text_rows import TextRows
 
-MAX_BYTES = 1 << 30
 _HEAD = 1 << 18
 _USUAL_NAME = re.compile(
     r"((image|img|file)[ _]?(id|name|path)?|id|name|path|labels?|class(es)?|category|target|tags?|xmin)", re.I
@@ -34,12 +34,6 @@ class Sheet:
     has_header: bool
     separator: str
     rejects: list[Reject]  # rows with the wrong number of fields
-
-
-def check_size(size: int, where: str) -> None:
-    """Call it before the file is read."""
-    if size > MAX_BYTES:
-        raise DataError(f"{where} is over 1 GB, the limit for a file that is read whole: divide it")
 
 
 def read_sheet(data: bytes, where: str, header: bool | None = None) -> Sheet:

@@ -11,7 +11,7 @@ from evenshard.errors import DataError
 from evenshard.sources.tables import cutting, selection, tokenizer, totals
 from evenshard.sources.tables.column_plan import declared_types
 from evenshard.sources.tables.cutting import Cut
-from evenshard.sources.tables.decimal_mark import Marks, decimal_mark
+from evenshard.sources.tables.decimal_mark import Marks, may_have_marks
 from evenshard.sources.tables.dialect import Dialect, sniff
 from evenshard.sources.tables.options import Table
 from evenshard.sources.tables.plain_rows import PlainRows, plain_rows
@@ -70,16 +70,9 @@ class TextFile:
         """The mark to read these rows by, which show something that the head did not."""
         head, mark = self.marks(self.head_rows()), self.dialect.decimal
         both = head + self.marks(rows)
-        try:
-            if both.decimal_mark("") == mark and both.marked.any() == head.marked.any():
-                return mark
-        except DataError:
-            pass  # other rows may settle it
-        every = _all_marks(self)
-        final = every.decimal_mark(self.file.name)
-        if (final == ",") != (mark == ",") and (head.marked & every.marked).any():
-            raise every.doubt(self.file.name)  # other blocks were read by the head's
-        return final
+        if not both.needs_more_rows and both.decimal_mark("") == mark:
+            return mark
+        return _all_marks(self).decimal_mark(self.file.name)
 
 
 @functools.lru_cache(4)
@@ -150,15 +143,16 @@ def _without_totals(text: TextFile) -> TextFile:
 def _with_decimal_mark(text: TextFile, names: list[str]) -> TextFile:
     if not names:
         return text
-    text, where = dataclasses.replace(text, watched=tuple(names)), text.file.name
-    head, separator = text.head_rows(), text.dialect.syntax.separator
-    try:
-        mark = decimal_mark(head.texts(names), names, separator, where)
-    except DataError:
-        mark, text = _all_marks(text).decimal_mark(where), dataclasses.replace(text, watched=())
-    awaits = separator == ";" and bool(text.watched) and not mark and not text.marks(head).marked.any()
+    text, separator = dataclasses.replace(text, watched=tuple(names)), text.dialect.syntax.separator
+    cells = text.head_rows().texts(names)
+    if not may_have_marks(cells, separator):
+        return text
+    marks = Marks.of(cells, names, separator)
+    if marks.needs_more_rows:
+        marks, text = _all_marks(text), dataclasses.replace(text, watched=())
+    dialect = dataclasses.replace(text.dialect, decimal=marks.decimal_mark(text.file.name))
     return dataclasses.replace(
-        text, dialect=dataclasses.replace(text.dialect, decimal=mark), awaits_a_point=awaits
+        text, dialect=dialect, awaits_a_point=separator == ";" and not marks.marked.any()
     )
 
 
