@@ -81,7 +81,7 @@ def encode_indices(indices: np.ndarray) -> bytes:
     plane, rows = indices.reshape(height, width), np.empty((height, width + 1), np.uint8)
     rows[:, 0], rows[0, 1:] = _UP, plane[0]
     np.subtract(plane[1:], plane[:-1], out=rows[1:, 1:])
-    pixels = _chunk(b"IDAT", bytes(imagecodecs.zlibng_encode(rows.tobytes(), level=2)))
+    pixels = _chunk(b"IDAT", bytes(imagecodecs.zlibng_encode(rows.data, level=2)))  # type: ignore[arg-type]
     return _file(struct.pack(">IIBB3x", width, height, 8, _GREY), [pixels])
 
 

@@ -167,6 +167,7 @@ def unpack(piece: TableRows, work: str) -> Samples:
             # A copy, as the columns of an Arrow batch share one buffer with its images.
             rest = pa.Table.from_batches([batch.drop_columns(list(piece.image_columns))])
             others.append(columns.unpack(columns.pack(rest, compress=False)))
+    pa.default_memory_pool().release_unused()  # or the reader's pages would stay beside the next step's memory
     if not others:
         return Samples.of(pa.array([], pa.large_string()), files.ENTRIES.empty_table())
     tables = {name: pa.concat_tables(parts) for name, parts in places.items()}
