@@ -88,7 +88,7 @@ def test_every_caption_of_an_image_is_kept(tmp_path):
 @pytest.mark.parametrize(
     ("header", "cells", "expected"),
     [
-        ("label", ["terrier", "bull terrier"], ["terrier", "bull terrier"]),
+        ("label", ["terrier", "bull\u00a0terrier"], ["terrier", "bull terrier"]),
         ("label", ["\"['a', 'b c']\"", "['a']", "[]"], ["a+b c", "a", ""]),
         ("label", ["0 1 0", "1 0 1"], ["1", "0+2"]),
         ("label", ['"[0.0, 1.0]"', '"[1.0, 0.0]"'], ["1", "0"]),

@@ -119,7 +119,7 @@ class LabelColumn:
 
 def _class_name(text: str) -> str:
     whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text
+    return whole[1] if whole else " ".join(text.split())  # a no-break space too
 
 
 def _whole(cell: str) -> list[str]:
