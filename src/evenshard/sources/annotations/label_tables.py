@@ -57,7 +57,8 @@ def side_file(file: File, split: str | None, work: str) -> SideFile:
 
 
 def read_label_table(file: SideFile) -> LabelTable:
-    read = _parquet if file.data.startswith(_PARQUET) else _json_lines if _JSON.match(file.data) else _csv
+    is_json = _JSON.match(file.data) or file.where.lower().endswith((".jsonl", ".json"))
+    read = _parquet if file.data.startswith(_PARQUET) else _json_lines if is_json else _csv
     labels = read(file)
     if not len(labels.table):
         raise DataError(f"{file.where} has no rows")
@@ -87,7 +88,7 @@ def _json_lines(file: SideFile) -> LabelTable:
     """An object a line, or one array of objects."""
     text, objects, lines, rejects = as_text(file.data, file.where), list[Any](), list[int](), []
     whole = text.lstrip().startswith("[")
-    for number, line in enumerate([text] if whole else text.split("\n"), 1):
+    for number, line in enumerate([text] if whole else re.split(r"\r\n?|\n", text), 1):
         try:
             values = [] if not line.strip() else json.loads(line) if whole else [json.loads(line)]
             if not all(isinstance(value, dict) for value in values):
