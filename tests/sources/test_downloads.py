@@ -67,6 +67,12 @@ def test_a_dataset_saved_to_disk_passes_its_bytes_through(tmp_path):
     assert all(found.rows[f"{n}.jpg"]["hash"] == content_hash(jpeg(n)) for n in range(6))
 
 
+def test_an_unlabelled_test_file_builds_alone(tmp_path):
+    hugging_face(0, 2, [-1, -1]).to_parquet(tmp_path / "test-00000-of-00001.parquet")
+    found = look(tmp_path)
+    assert (found.splits, found.label) == ({"0.jpg": "test", "1.jpg": "test"}, None)
+
+
 def test_row_groups_of_any_size_give_the_same_records(tmp_path, monkeypatch):
     hugging_face(0, 7).to_parquet(tmp_path / "a.parquet", batch_size=2)
     whole = look(tmp_path)

@@ -51,6 +51,7 @@ def test_of_several_columns_none_is_taken_for_the_class(labelled, header, rows):
     ("header", "rows", "build", "column"),
     [
         ("image,dx", ["a", "b"], {}, "dx"),
+        ("image,label_text", ["a", "b"], {}, "label_text"),
         ("image,sex,label", ["m,a", "f,b"], {}, "label"),
         ("image,class_name,class_id", ["a,4", "b,2"], {}, "class_name"),
         ("image,patient,dx", ["7,a", "8,b"], {"group_by": "patient"}, "dx"),

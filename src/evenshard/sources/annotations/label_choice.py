@@ -16,7 +16,9 @@ _HEADERS = [
     re.compile(rf"(?i){word}([ _-]?(id|name)s?)?")
     for word in ("labels?", "class(es)?", "categor(y|ies)", "targets?", "tags?")
 ]
-_PROSE = re.compile(r"(?i)(.*[ _-])?(te?xt|caption|prompt|description|sentence|comment|transcript(ion)?)s?")
+_PROSE = re.compile(
+    r"(?i)(?!label|class|categ)(.*[ _-])?(te?xt|caption|prompt|description|sentence|comment|transcript(ion)?)s?"
+)
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
 _SENTENCE_WORDS = 4
 _MANY_CLASSES = 100

@@ -58,8 +58,8 @@ def _with_split_column(samples: Samples, rows: LabelRows, matching: Matching) ->
         if not any(map(split_of_folder, values)):
             continue
         others = dataclasses.replace(rows, columns={k: v for k, v in rows.columns.items() if k != name})
-        if not matching.options.labels and is_set(samples.split).any():
-            break  # it tells where the images once came from
+        if not matching.options.labels and (matching.build.split or is_set(samples.split).any()):
+            break  # in a table that was found by itself, it stays a feature
         if matching.build.split:
             matching.guess(f'the column "{name}" is left out, as --split divides the images')
             return samples, others
@@ -153,18 +153,28 @@ def _flags(name: str, rows: LabelRows) -> np.ndarray:
 
 
 def with_classes(samples: Samples, classes: pa.Array, owners: np.ndarray, matching: Matching) -> Samples:
-    """From the classes of each row. A split that no row labels may keep those of its folders."""
-    given, own = _by_sample(classes, owners, len(samples)), samples.classes
+    """From the classes of each row, and the sample that owns it."""
+    given = _by_sample(classes, owners, len(samples))
     names = set(pc.unique(columns.unlist(given)[0]).to_pylist())
-    if not names:
+    if not names and matching.options.labels:
         raise DataError(
-            f"{'--labels' if matching.options.labels else 'the label'} gives no image a class. "
-            f"The images have names like {some(samples.name[:3].to_pylist())}"
+            "--labels gives no image a class: its label column is empty. Name another with --label"
         )
+    if not names:  # a test set alone
+        return samples
+    if columns.unlist(given)[1].max() > columns.unlist(classes)[1].max():
+        matching.guess("an image on several rows has the classes of them all")
     matching.settle(integer_labels=True)
     matching.seeks_label = False
     matching.unlabelled_because = matching.unlabelled_because or "no label file gives it one"
-    splits = pc.unique(samples.split).to_pylist() if given.null_count else []
+    return samples.replace(
+        classes=_or_of_folders(given, names, samples, matching) if given.null_count else given
+    )
+
+
+def _or_of_folders(given: pa.Array, names: set[str], samples: Samples, matching: Matching) -> columns.Column:
+    """A split in which nothing is `given` keeps its folders' classes, if it is train or shares their `names`."""
+    own, splits = samples.classes, pc.unique(samples.split).to_pylist()
     for split in splits:
         here = pc.is_in(samples.split, pa.array([split], pa.string()))
         if is_set(given.filter(here)).any():
@@ -181,7 +191,7 @@ def with_classes(samples: Samples, classes: pa.Array, owners: np.ndarray, matchi
         if own_names and (trains or names & (renamed | set(spelled.values()))):
             matching.guess(f"{split or TRAIN} is in no label file, and has the classes of its folders")
             given = pc.if_else(here, _renamed(own, spelled), given)
-    return samples.replace(classes=given)
+    return given
 
 
 def _spelled_as(folders: set[str], labels: set[str]) -> dict[str, str]:
