@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import stores
 from elsewhere import draw_photos
@@ -179,6 +180,39 @@ def test_the_wheel_asks_for_the_extras_that_the_job_needs(dry_run, monkeypatch, 
 def test_the_graph_with_tensorflow_transform_is_taken_too(dry_run):
     steps = dry_run("--kind=table", "--normalize=true").proto_pipeline.components.transforms.values()
     assert any(step.unique_name.endswith("/Analyze") for step in steps)
+
+
+def test_the_template_takes_a_function_from_a_bucket_and_sends_it_with_the_graph(dry_run, emulator):
+    from apache_beam.internal import pickler
+    from apache_beam.portability.api import beam_runner_api_pb2
+
+    functions = emulator.client.create_bucket("functions")
+    functions.blob("steps.py").upload_from_string(
+        "def marked(record):\n    return record | {'mark': 'x-marks'}\n"
+    )
+    steps = dry_run(
+        "--kind=images", "--map=gs://functions/steps.py:marked"
+    ).proto_pipeline.components.transforms
+    payloads = [step.spec.payload for step in steps.values() if step.spec.urn == "beam:transform:pardo:v1"]
+    pickles = [beam_runner_api_pb2.ParDoPayload.FromString(payload).do_fn.payload for payload in payloads]
+    assert any(b"x-marks" in cloudpickle.dumps(pickler.loads(each)) for each in pickles if each)
+
+
+def test_a_pipeline_with_the_users_own_steps_is_taken(emulator, monkeypatch):
+    import apache_beam as beam
+
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "programs")
+    from own_steps import add_steps
+
+    flags = [flag for flag in SERVICE if "template" not in flag]
+    pipeline = beam.Pipeline(
+        options=pipeline_options([*flags, *DRY, "--sdk_container_image=example.com/e:1"])
+    )
+    add_steps(pipeline, "gs://data/in", "gs://data/ds")
+    graph = pipeline.run().job.proto_pipeline
+    names = [step.unique_name for step in graph.components.transforms.values()]
+    assert "Map(with_brightness)" in names and any(name.endswith("/Publish") for name in names)
+    assert graph.ByteSize() < 1_000_000 and not list(emulator.list_blobs())
 
 
 def test_the_templates_workers_run_in_its_own_image(dry_run, monkeypatch):

@@ -93,6 +93,10 @@ def photos(tmp_path, shared=None):
     return ["images", "--input", draw_photos(tmp_path / "photos", 600, side=160), *SPLIT]
 
 
+def groups(tmp_path, shared):
+    return [*photos(tmp_path), "--group-by", "{group}.jpg"]
+
+
 def tar(tmp_path, shared):
     return ["images", "--input", shutil.make_archive(tmp_path / "photos", "tar", photos(tmp_path)[2]), *SPLIT]
 
@@ -115,13 +119,31 @@ def table(tmp_path, shared):
 
 
 @full
-@pytest.mark.parametrize("make", [photos, tar, channels, boxes, table])
+@pytest.mark.parametrize("make", [photos, groups, tar, channels, boxes, table])
 def test_flink_writes_the_files_of_a_local_build(flink, make, tmp_path, shared):
     arguments = make(tmp_path, shared)
     finish(start(flink, arguments, tmp_path / "ds"))
     assert_as_local(arguments, tmp_path / "ds")
     written = results_of(flink, "WriteShards/Write)")
     assert sorted(written) == ["taskmanager-1", "taskmanager-2"] and all(written.values())
+
+
+@full
+@pytest.mark.parametrize("way", ["pipeline", "map"])
+def test_the_users_own_steps_give_the_shards_of_a_local_run(flink, way, tmp_path):
+    program = [sys.executable, PROGRAMS / "own_steps.py", way, draw_photos(tmp_path / "photos", 60)]
+    # A pipeline of the user's own keeps Beam's defaults, but for these, which the manual gives.
+    flags = [
+        "--experiments=disable_logging_submission_environment",
+        "--no_save_main_session",
+        "--environment_cache_millis=60000",
+    ]
+    command = flink.inside([*program, tmp_path / "ds", *flink.beam_args(), *flags * (way == "pipeline")])
+    finish(subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=flink.variables))
+    subprocess.run([*program, tmp_path / "local"], check=True)
+    assert contents(tmp_path / "ds") == contents(tmp_path / "local")
+    data = evenshard.open(tmp_path / "ds", ["train", "validation"])
+    assert len(data) == 54 and data[0]["image"].shape == (64, 64, 4)
 
 
 @full
@@ -174,7 +196,7 @@ def test_both_taskmanagers_work_and_the_loss_of_one_changes_no_byte(flink, tmp_p
         assert build.poll() is None, build.stderr.read()[-5000:]
         time.sleep(0.02)
     flink.parts["taskmanager-2"].send_signal(signal.SIGSTOP)  # holds the job still while we look
-    read = results_of(flink, "{ListInputs, Inspect}")
+    read = results_of(flink, "Inspect/{Spread, Read}")
     assert not (output / "manifest.json").exists()
     flink.kill("taskmanager-2")
     finish(build)
