@@ -29,7 +29,7 @@ def read_mask(data: bytes, header: Header, colours: Colours | None = None) -> Ma
     if colours is not None:
         return Mask(_by_colour(formats.decode(data, header), header, colours))
     image = formats.decode(data, header, indices=True) if header.palette else formats.decode(data, header)
-    indices = as_indices(_one_channel(image))
+    indices = as_indices(one_channel(image))
     if header.lossy:
         return Mask(_black_and_white(indices), repair="lossy masks made black and white again")
     return Mask(
@@ -37,7 +37,7 @@ def read_mask(data: bytes, header: Header, colours: Colours | None = None) -> Ma
     )
 
 
-def _one_channel(image: np.ndarray) -> np.ndarray:
+def one_channel(image: np.ndarray) -> np.ndarray:
     first, channels = image[:, :, 0], image.shape[2]
     if channels in (2, 4) and image[:, :, -1].min() != image[:, :, -1].max():
         if not image[:, :, :-1].any():  # drawn in the alpha channel alone

@@ -88,10 +88,8 @@ class Reading:
         self.counts: Counter[str] = Counter()  # added up over the input, for `Annotation.complete`
         self.faults: dict[int, str] = {}  # why the samples in these rows are rejected
 
-    def fit(
-        self, rows: np.ndarray, refs: dict[str, Column], row_data: dict[str, Column], schema: RecordSchema
-    ) -> None:
-        """Moves the annotations of these rows as their images moved, and puts them in the records' columns."""
+    def fit(self, rows: np.ndarray, refs: dict[str, Column], schema: RecordSchema) -> None:
+        """Moves the annotations of these rows as their images moved, and puts them in their refs."""
 
 
 class Annotation:
@@ -114,7 +112,7 @@ class Annotation:
         """Whether these records have it."""
         raise NotImplementedError
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
+    def encode(self, refs: pa.Table, schema: RecordSchema) -> list[Rope]:
         raise NotImplementedError
 
     def measure(self, refs: pa.Table, schema: RecordSchema, sampled: np.ndarray) -> dict[str, Any]:

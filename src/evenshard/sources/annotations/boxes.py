@@ -65,7 +65,7 @@ class Boxes(Annotation):
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return "box_xmin" in refs.column_names
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
+    def encode(self, refs: pa.Table, schema: RecordSchema) -> list[Rope]:
         return box_records.encode_boxes(refs)
 
     def measure(self, refs: pa.Table, schema: RecordSchema, sampled: np.ndarray) -> dict[str, Any]:
@@ -84,9 +84,7 @@ class _BatchBoxes(Reading):
         self.boxes = PlacedBoxes(given, shapes[:, :2], shapes[:, 2])
         self.counts = self.boxes.signs_of_misreading()
 
-    def fit(
-        self, rows: np.ndarray, refs: dict[str, Column], row_data: dict[str, Column], schema: RecordSchema
-    ) -> None:
+    def fit(self, rows: np.ndarray, refs: dict[str, Column], schema: RecordSchema) -> None:
         for key in [key for key in refs if key.startswith(_PREFIX)]:
             del refs[key]
         refs |= self.boxes.fitted(rows, np.asarray(refs["height"], float) * refs["width"], self.notes)

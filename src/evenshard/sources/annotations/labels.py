@@ -53,7 +53,7 @@ class Labels(Annotation):
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return schema.label == LABEL
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
+    def encode(self, refs: pa.Table, schema: RecordSchema) -> list[Rope]:
         return [
             example.feature(key, _null_if_empty(refs[column]))
             for key, column in ((LABEL, "numbers"), (LABEL_TEXT, "classes"))
@@ -92,7 +92,7 @@ class Columns(Annotation):
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return bool(_columns(refs))
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
+    def encode(self, refs: pa.Table, schema: RecordSchema) -> list[Rope]:
         return [example.feature(name, column) for name, column in _columns(refs).items()]
 
     def measure(self, refs: pa.Table, schema: RecordSchema, sampled: np.ndarray) -> dict[str, Any]:
@@ -124,9 +124,7 @@ class _EncodedColumns(Reading):
                         datas[row] = data
                 self.columns[key] = pa.array(datas, pa.large_binary())
 
-    def fit(
-        self, rows: np.ndarray, refs: dict[str, Any], row_data: dict[str, Any], schema: RecordSchema
-    ) -> None:
+    def fit(self, rows: np.ndarray, refs: dict[str, Any], schema: RecordSchema) -> None:
         refs |= {key: column.take(rows) for key, column in self.columns.items()}
 
 

@@ -1,4 +1,4 @@
-"""The masks of a batch of records, as columns of their refs and row data."""
+"""The masks of a batch of records, as columns of their refs."""
 
 import dataclasses
 from collections import Counter
@@ -13,9 +13,9 @@ from evenshard.imaging import decoding, masks, png
 from evenshard.imaging.header import Header, upright
 from evenshard.imaging.masks import IGNORE, Mask
 
-ROW_DATA = "mask"
-# In refs. The first three are lists over the classes in a record's mask, and all are null where it has none.
+# All are null where a record has no mask. The first three are lists, over the classes in it.
 INDICES, NAMES, PIXELS, IGNORED = "mask_indices", "mask_names", "mask_pixels", "mask_ignored"
+PNG = "mask"  # small, as a mask compresses well
 _SHADED = "masks with values other than 0 and 255"
 
 
@@ -76,8 +76,8 @@ def are_binary(counts: Counter[str]) -> bool:
 
 def mask_columns(
     stored: Sequence[StoredMask | None], binary: bool, names: Mapping[int, str]
-) -> tuple[dict[str, pa.Array], pa.Array]:
-    """Those of the refs, and the one of the row data. A class with no name is called by its index."""
+) -> dict[str, pa.Array]:
+    """A class with no name is called by its index."""
     absent = np.array([mask is None for mask in stored])
     counts = np.array([mask.counts if mask else np.zeros(256, np.int64) for mask in stored])
     if binary:
@@ -90,4 +90,5 @@ def mask_columns(
         key: pa.ListArray.from_arrays(starts, values, mask=pa.array(absent)) for key, values in lists.items()
     }
     refs[IGNORED] = pa.array(counts[:, IGNORE], mask=absent)
-    return refs, pa.array([mask.data(binary) if mask else None for mask in stored], pa.large_binary())
+    refs[PNG] = pa.array([mask.data(binary) if mask else None for mask in stored], pa.large_binary())
+    return refs

@@ -19,7 +19,7 @@ from evenshard.imaging import decoding, formats, masks, png
 from evenshard.sources.annotations import mask_records
 from evenshard.sources.annotations.base import Annotation, Description, ImageBatch, Matching, Reading
 from evenshard.sources.annotations.mask_colours import read_mask_colours
-from evenshard.sources.annotations.mask_records import IGNORED, INDICES, NAMES, PIXELS, ROW_DATA, StoredMask
+from evenshard.sources.annotations.mask_records import IGNORED, INDICES, NAMES, PIXELS, PNG, StoredMask
 from evenshard.sources.images.convert import stored_size
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.samples import MASK_FILE, ImageSettings, Samples, is_set
@@ -68,9 +68,8 @@ class Masks(Annotation):
     def is_in(self, refs: pa.Table, schema: RecordSchema) -> bool:
         return INDICES in refs.column_names
 
-    def encode(self, refs: pa.Table, row_data: pa.Table | None, schema: RecordSchema) -> list[Rope]:
-        assert row_data is not None
-        stored = columns.whole(row_data[ROW_DATA])
+    def encode(self, refs: pa.Table, schema: RecordSchema) -> list[Rope]:
+        stored = columns.whole(refs[PNG])
         if give_the_classes(schema):
             stored = _with_final_numbers(stored, refs)
         kind = pc.if_else(stored.is_valid(), "png", pa.scalar(None, pa.string()))
@@ -140,9 +139,7 @@ class _BatchMasks(Reading):
         size = stored_size(image, options)
         return mask_records.fitted(mask, header.orientation, image, size, self.repairs[row])
 
-    def fit(
-        self, rows: np.ndarray, refs: dict[str, Column], row_data: dict[str, Column], schema: RecordSchema
-    ) -> None:
+    def fit(self, rows: np.ndarray, refs: dict[str, Column], schema: RecordSchema) -> None:
         assert isinstance(schema, MaskedSchema)
         notes, stored = self.batch.notes, [self.stored[row] for row in rows]
         for repair in (repair for row in rows for repair in self.repairs[row]):
@@ -151,5 +148,5 @@ class _BatchMasks(Reading):
             binary = "the masks hold only 0 and 255, which are the classes 0 and 1"
             notes.guesses.append(binary if schema.binary_masks else 'in the masks, 255 means "ignore"')
         names = {index: name for name, index in self.batch.settings.mask_classes}
-        own, row_data[ROW_DATA] = mask_records.mask_columns(stored, schema.binary_masks, names)
+        own = mask_records.mask_columns(stored, schema.binary_masks, names)
         refs |= own | ({"classes": own[NAMES]} if give_the_classes(schema) else {})

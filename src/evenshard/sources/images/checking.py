@@ -140,5 +140,5 @@ class Checker:
         )
         refs |= places
         for reading in self.readings:
-            reading.fit(rows, refs, row_data, schema)
+            reading.fit(rows, refs, schema)
         return refs, row_data

@@ -91,7 +91,7 @@ class ImageSource:
         features = [example.feature(feature.name, refs[column]) for feature, column in _PLAIN.items()]
         for annotation in ANNOTATIONS:
             if annotation.is_in(refs, schema):
-                features += annotation.encode(refs, row_data, schema)
+                features += annotation.encode(refs, schema)
         main, *others = (part_bytes(refs, row_data, number) for number in range(len(schema.image.parts)))
         features.append(example.bytes_feature(ENCODED, main))
         if others:
