@@ -1,5 +1,7 @@
 """The fastest script: Arrow's CSV reader on all cores, a shuffle, tfx_bsl's encoder and a TFRecordWriter."""
 
+import collections
+import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,8 +53,11 @@ table = (packed(read(path, form)) if form == "bare" else read(path, form)).combi
 order = np.random.default_rng(0).permutation(len(table))
 batches = np.array_split(order, min(len(table), 1 + table.nbytes // BATCH_BYTES))
 Path(output).mkdir()
-# The encoder releases the GIL, so it works on other cores while this one writes.
+# Threads encode a few batches ahead, while this one writes.
 with tf.io.TFRecordWriter(f"{output}/train.tfrecord") as writer, ThreadPoolExecutor(pa.cpu_count()) as pool:
-    for examples in pool.map(encoded, batches):
-        for example in examples:
+    futures = (pool.submit(encoded, rows) for rows in batches)
+    ahead = collections.deque(itertools.islice(futures, 2 * pa.cpu_count()))
+    while ahead:
+        ahead.extend(itertools.islice(futures, 1))
+        for example in ahead.popleft().result():
             writer.write(example)
