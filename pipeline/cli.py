@@ -51,6 +51,11 @@ def make_parser() -> argparse.ArgumentParser:
         "path", metavar="DATASET"
     )
     command("index", "Index a tar, for evenshard.open_tar.").add_argument("path", metavar="TAR")
+    sub = command("cache", "Show what readers have downloaded from buckets.")
+    sub.add_argument(
+        "--folder", help="the cache= that was given to evenshard.open (default: the user's cache)"
+    )
+    sub.add_argument("--clear", action="store_true", help="delete it all")
     return parser
 
 
@@ -68,6 +73,10 @@ def run(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
                 print(json.dumps(result.statistics, indent=1))
         elif rest:
             raise UsageError(f"{arguments.command} does not take {rest[0]}")
+        elif arguments.command == "cache":
+            from evenshard.pipeline import cache_command
+
+            cache_command.run(arguments.folder, arguments.clear)
         else:
             from evenshard.pipeline import commands
 

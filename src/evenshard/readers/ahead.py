@@ -33,8 +33,9 @@ def in_thread(items: Iterator[T]) -> Iterator[T]:
 
 
 def started_early(jobs: Iterable[T], count: int) -> Iterator[T]:
-    """For jobs that start as they are made: each is given once `count` more have been made."""
+    """For jobs that start as they are made: each but the first is given once `count` more have been made."""
     jobs = iter(jobs)
+    yield from itertools.islice(jobs, 1)
     started = collections.deque(itertools.islice(jobs, count))
     for job in jobs:
         started.append(job)

@@ -15,27 +15,13 @@ from evenshard.readers.collator import Collator, Started
 from evenshard.readers.fields import Block
 from evenshard.readers.memory import Recycler
 from evenshard.readers.order import SHARDS, Order
+from evenshard.readers.passes import Pass, PassReader
 from evenshard.readers.progress import Point, Progress
 from evenshard.readers.randomness import Randomness
 from evenshard.readers.rows import Rows
 from evenshard.readers.sampler import Sampler
 
 _DECODED_AHEAD = 2  # batches
-
-
-@dataclasses.dataclass(frozen=True)
-class Pass:
-    """All that decides which records come. It is small, so it can be sent to a worker."""
-
-    epoch: int
-    sampler: Sampler
-    steps: range
-
-    def point_after(self, step: int) -> Point:
-        """The end of an epoch is the start of the next, so that a checkpoint there loses neither."""
-        if step + 1 >= self.sampler.steps:
-            return Point(self.epoch + 1)
-        return Point(self.epoch, self.sampler.delivered(step + 1))
 
 
 class Batches:
@@ -51,7 +37,7 @@ class Batches:
         self._sampler = sampler
         self._stepped_over = 0  # by `step=`, in the pass that is running
         self._saved_world = 0  # of a state that was loaded, where it matters
-        self._at_once = rows.at_once(collator.fields)
+        rows.records.load_index()
         if collator.sizes_vary and not collator.transform:
             raise UsageError(
                 "the images differ in size, so they make no batch: pass resize=(height, width), "
@@ -127,6 +113,8 @@ class Batches:
         current = self.next_pass()
         if not (current.steps.start or current.sampler.skipped):
             self.rows.hold(self.collator.fields, current.sampler.world)
+        if self.rows.held(self.collator.fields) is None and not self.order.sequential:
+            self.rows.records.advise(self.order.files)
         self.progress.look()
         return current
 
@@ -146,31 +134,19 @@ class Batches:
         finally:
             self._stepped_over = 0
 
-    def draws(self, current: Pass) -> Iterator[np.ndarray]:
-        """Of each step. See `Order`."""
-        sampler = current.sampler
-        return (self.order.draws(current.epoch, sampler.world, sampler.slots(step)) for step in current.steps)
-
-    def groups(self, current: Pass) -> Iterator[list[np.ndarray]]:
-        """The draws of each step, in groups that are worth reading together."""
-        draws = self.draws(current)
-        while group := list(itertools.islice(draws, max(1, self._at_once // current.sampler.batch_size))):
-            yield group
-
-    def started(self, epoch: int, draws: np.ndarray) -> Started:
-        """Reads and decodes these records now."""
-        block = self.rows.read(self.collator.fields, self.order.positions(draws))
-        return self.collator.start(block, Randomness(self.order.seed, epoch, draws))
+    def reader(self, current: Pass) -> PassReader:
+        return PassReader(self.rows, self.collator.fields, self.order, current)
 
     def sample(self, size: int) -> Block:
         """A batch from the start of the coming pass, to learn keys, types and shapes from."""
-        current = self.next_pass()
-        draws = next(self.draws(current), np.array([len(self.rows.records) - 1]))
-        return self.collator.whole_batch(self.started(current.epoch, draws[:size]))
+        reader = self.reader(self.next_pass())
+        draws = next(reader.draws(), np.array([len(self.rows.records) - 1]))[:size]
+        block = self.rows.read(self.collator.fields, self.order.positions(draws))
+        return self.collator.whole_batch(self.collator.start(block, reader.randomness(draws)))
 
     def read(self, current: Pass, threads: int | None = None) -> Iterator[Any]:
         """With `threads=0`, nothing is done ahead."""
-        blocks = self._blocks(current, threads != 0)
+        blocks = self.reader(current).by_step(reads_ahead=threads != 0)
         if threads == 0 or not self.collator.decoders:
             memory = Recycler()
             started: Iterator[Started] = (self.collator.start(*each, None, memory) for each in blocks)
@@ -190,28 +166,3 @@ class Batches:
             yield from ahead.started_early(started, _DECODED_AHEAD)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-
-    def _blocks(self, current: Pass, reads_ahead: bool) -> Iterator[tuple[Block, Randomness]]:
-        """The rows of each step."""
-        fields, seed, positions = self.collator.fields, self.order.seed, self.order.positions
-        if (held := self.rows.held(fields)) is not None:
-            for draws in self.draws(current):
-                rows = positions(draws)
-                yield (
-                    {key: column.take(rows, 0) for key, column in held.items()},
-                    Randomness(seed, current.epoch, draws),
-                )
-            return
-        groups = (
-            (group, self.rows.read(fields, positions(np.concatenate(group))))
-            for group in self.groups(current)
-        )
-        for group, block in ahead.in_thread(groups) if reads_ahead else groups:
-            stop = 0
-            for draws in group:
-                start, stop = stop, stop + len(draws)
-                # Copies, so that a batch that is kept, or sent to another process, holds its own rows alone.
-                yield (
-                    {key: column[start:stop].copy() for key, column in block.items()},
-                    Randomness(seed, current.epoch, draws),
-                )

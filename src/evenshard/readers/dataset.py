@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evenshard import storage
 from evenshard.common import option_spec
 from evenshard.common.formatting import counted, some
 from evenshard.common.split_names import TRAIN
@@ -17,6 +18,8 @@ from evenshard.format.manifest import Manifest
 from evenshard.readers import image_options, labels, selection
 from evenshard.readers import keys as keymaps
 from evenshard.readers.batches import Batches
+from evenshard.readers.bucket_shards import BucketShards
+from evenshard.readers.cache import Cache, parse_size
 from evenshard.readers.checks import check_choice
 from evenshard.readers.collator import Collator, Record, Transform
 from evenshard.readers.fields import Block, Fixed, Listed, Name
@@ -33,17 +36,29 @@ from evenshard.readers.shards import Shards
 
 
 def open_dataset(
-    path: str | os.PathLike[str], split: str | Sequence[str] | None = None, *, hold: bool | None = None
+    path: str | os.PathLike[str],
+    split: str | Sequence[str] | None = None,
+    *,
+    hold: bool | None = None,
+    cache: bool | str | os.PathLike[str] = True,
+    cache_size: int | str | None = None,
 ) -> "Dataset":
     """A split of a dataset, or a list of splits as one. Without `split`, the only one, or else `train`.
 
     hold: whether to keep the records in memory once read. Without it, tables and arrays are kept if they fit.
+    cache: for a dataset in a bucket, the local folder to keep its shards in. True is the user's cache folder.
+    cache_size: in bytes, or as "200GB". Without it, half of the free disk.
     """
     try:
         folder = option_spec.path(path)
+        parent = None if cache is None or isinstance(cache, bool) else option_spec.path(cache)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    shards = Shards(folder, split)
+    if parent and storage.is_remote(parent):
+        raise UsageError(f'cache="{parent}": give a folder on this machine')
+    kept = Cache(parent, None if cache_size is None else parse_size(cache_size))
+    is_cached = storage.is_remote(folder) and cache is not False
+    shards = BucketShards(folder, split, kept) if is_cached else Shards(folder, split)
     if hold is None and shards.manifest.kind not in ("table", "arrays"):
         hold = False
     return Dataset(Rows(shards, hold), keymaps.of_manifest(shards.manifest, shards.split), shards.manifest)
@@ -86,14 +101,12 @@ class Dataset:
         return self._records(self._plain, rows) if rows else []
 
     def __iter__(self) -> Iterator[Record]:
-        plain = self._plain
-        for positions in self._rows.records.in_parts(self._stored(np.arange(len(self)))):
-            block = self._rows.read(plain.fields, positions)
-            for row in range(len(positions)):  # one decoded image at a time
+        plain, positions = self._plain, self._stored(np.arange(len(self)))
+        unused = Randomness(0, 0, positions[:1])
+        for block in self._rows.in_order(plain.fields, positions):
+            for row in range(len(block[self._keymap.name])):  # one decoded image at a time
                 one = {key: column[row : row + 1] for key, column in block.items()}
-                yield from plain.records(
-                    plain.start(one, Randomness(0, 0, positions[row : row + 1]), apart=True)
-                )
+                yield from plain.records(plain.start(one, unused, apart=True))
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._name_index.find(name))
@@ -110,7 +123,7 @@ class Dataset:
         options = {name: value for name, value in options.items() if name not in image_options.NAMES}
         options["decode"] = False
         batches = self.batches(batch_size or 1, **options)
-        draws = list(batches.draws(batches.next_pass()))
+        draws = list(batches.reader(batches.next_pass()).draws())
         return (
             self._stored_names.take(batches.order.positions(np.concatenate(draws))).to_pylist()
             if draws

@@ -6,10 +6,10 @@ import numpy as np
 
 from evenshard.common import hashing
 from evenshard.readers.checks import check_choice, check_whole
+from evenshard.readers.prefetch import WINDOW
 from evenshard.readers.records import Records
 
 SHARDS = "shards"
-WINDOW = 4  # shards that are shuffled together. Each is a random, balanced sample already
 _BALANCE, _SHARD_ORDER = 1, 2  # streams of random numbers, beside the shuffle's
 
 
@@ -50,6 +50,18 @@ class Order:
         if latest is None or latest[0] != (epoch, world):
             latest = self._latest = (epoch, world), self._of_epoch(epoch, world)
         return slots if latest[1] is None else latest[1][slots]
+
+    @property
+    def sequential(self) -> bool:
+        """Whether it goes through a few shards at a time."""
+        return self.shuffle == SHARDS or not self.shuffle
+
+    @functools.cached_property
+    def files(self) -> list[int]:
+        """Those that hold any of the records."""
+        if self._selected is None:
+            return list(range(len(self._records.paths)))
+        return np.unique(self._records.file_of(self._selected)).tolist()
 
     def positions(self, draws: np.ndarray) -> np.ndarray:
         return draws if self._classes is None else draws % len(self._records)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from evenshard.format import record_scan
 from evenshard.format.example_parse import Spans
 from evenshard.format.record_scan import Place
 from evenshard.format.tfrecord import HEAD
+from evenshard.readers.prefetch import Prefetcher, Schedule
 
 # Records that lie end to end: the first one's row, its file and offset there, and their range in memory.
 Run = tuple[int, int, int, int, int]
@@ -59,6 +60,10 @@ class Records:
         """As if the files lay end to end."""
         return columns.offsets_of(np.concatenate([np.zeros(0, np.int64), *self._sizes()]))
 
+    def load_index(self) -> None:
+        """So that damage shows when a reader is made, and forked workers share the index."""
+        _ = self.offsets
+
     @functools.cached_property
     def names(self) -> pa.Array:
         return pa.concat_arrays([pa.array([], pa.large_string()), *self._names()])
@@ -76,10 +81,25 @@ class Records:
     def in_parts(self, positions: np.ndarray) -> list[np.ndarray]:
         """Each of a size to read at once."""
         sizes = self.offsets[positions + 1] - self.offsets[positions]
-        return [positions[start:stop] for start, stop in columns.batches(sizes, 8 << 20, 1 << 14)]
+        most = min(1 << 14, self.most_at_once(sequential=True))
+        return [positions[start:stop] for start, stop in columns.batches(sizes, 8 << 20, most)]
+
+    def most_at_once(self, sequential: bool) -> int:
+        """The most records for one read of a pass."""
+        return len(self)
+
+    def prefetcher(self, schedule: Callable[[], Schedule]) -> Prefetcher | None:
+        """For a pass, where whole files are kept somewhere faster."""
+        return None
+
+    def advise(self, files: Iterable[int]) -> None:
+        """Warns, once, if a full shuffle of these files is needlessly slow."""
 
     def fetch(self, positions: np.ndarray) -> Fetched:
-        """Neighbours in a file are read as one."""
+        return self._fetch(positions, {})
+
+    def _fetch(self, positions: np.ndarray, copies: Mapping[int, str]) -> Fetched:
+        """Neighbours in a file are read as one. copies: the local paths of some remote files."""
         file, starts = self.file_of(positions), self.offsets[positions]
         offsets, place = columns.offsets_of(self.offsets[positions + 1] - starts), self.place(positions)
         follows = (np.diff(positions) == 1) & (np.diff(file) == 0)
@@ -89,7 +109,12 @@ class Records:
         within = starts[first] - self.offsets[self.firsts[file[first]]]
         runs = np.stack([first, file[first], within, offsets[first], offsets[stop]], axis=1).tolist()
         data = np.empty(offsets[-1], np.uint8)
-        (self._read_remote if self.is_remote else self._read_local)(runs, data.data, place)
+        if not self.is_remote:
+            _read_local(self.paths, runs, data.data, place)
+        else:
+            _read_local(copies, [run for run in runs if run[1] in copies], data.data, place)
+            if remote := [run for run in runs if run[1] not in copies]:
+                self._read_remote(remote, data.data, place)
         record_scan.check(data, offsets, place)
         return Fetched(positions, Spans(data, offsets[:-1] + HEAD, offsets[1:] - 4), place)
 
@@ -102,23 +127,26 @@ class Records:
                 raise DataError(f"cannot read from {place(row)} on: {piece}")
             into[start:stop] = piece
 
-    def _read_local(self, runs: list[Run], into: memoryview, place: Place) -> None:
-        """Straight into place: for small records, a second copy is a fifth of all the work.
 
-        What is cached comes first. The disk is asked for all the rest before any of it is waited for.
-        """
-        for flags in (os.RWF_NOWAIT, 0) if hasattr(os, "RWF_NOWAIT") else (0,):
-            late: list[Run] = []
-            for file, group in itertools.groupby(runs, operator.itemgetter(1)):
-                own = list(group)
-                try:
-                    with open(self.paths[file], "rb", buffering=0) as opened:
-                        late += _unread(opened.fileno(), own, into, flags)
-                except OSError as error:
-                    raise DataError(f"cannot read from {place(own[0][0])} on: {error}") from None
-            runs = late
-        if runs:
-            raise DataError(f"cannot read from {place(runs[0][0])} on: the file is shorter than it was")
+def _read_local(
+    paths: Sequence[str] | Mapping[int, str], runs: list[Run], into: memoryview, place: Place
+) -> None:
+    """Straight into place: for small records, a second copy is a fifth of all the work.
+
+    What is cached comes first. The disk is asked for all the rest before any of it is waited for.
+    """
+    for flags in (os.RWF_NOWAIT, 0) if hasattr(os, "RWF_NOWAIT") else (0,):
+        late: list[Run] = []
+        for file, group in itertools.groupby(runs, operator.itemgetter(1)):
+            own = list(group)
+            try:
+                with open(paths[file], "rb", buffering=0) as opened:
+                    late += _unread(opened.fileno(), own, into, flags)
+            except OSError as error:
+                raise DataError(f"cannot read from {place(own[0][0])} on: {error}") from None
+        runs = late
+    if runs:
+        raise DataError(f"cannot read from {place(runs[0][0])} on: the file is shorter than it was")
 
 
 def _unread(descriptor: int, runs: list[Run], into: memoryview, flags: int) -> Iterator[Run]:

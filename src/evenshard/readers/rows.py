@@ -10,6 +10,7 @@ import numpy as np
 
 from evenshard.readers.fields import Block, Field, Fixed, read_block
 from evenshard.readers.memory import aligned
+from evenshard.readers.prefetch import Schedule
 from evenshard.readers.records import Records
 
 _OBJECT = 120  # bytes that a string or a small array costs beside its content
@@ -41,8 +42,17 @@ class Rows:
             return read_block(self.records, fields, positions)
         return {key: _take_aligned(column, positions) for key, column in held.items()}
 
-    def in_order(self, fields: Sequence[Field]) -> Iterator[Block]:
-        return (self.read(fields, part) for part in self.records.in_parts(np.arange(len(self.records))))
+    def in_order(self, fields: Sequence[Field], positions: np.ndarray | None = None) -> Iterator[Block]:
+        """These records, or all, in parts of a size to read at once."""
+        records = self.records
+        chosen = np.arange(len(records)) if positions is None else positions
+        held = self.held(fields) is not None
+        prefetcher = None if held else records.prefetcher(lambda: Schedule.in_turn(records.file_of(chosen)))
+        with contextlib.closing(prefetcher) if prefetcher else contextlib.nullcontext():
+            for part in records.in_parts(chosen):
+                if prefetcher:
+                    prefetcher.before_reading(records.file_of(part))
+                yield self.read(fields, part)
 
     def hold(self, fields: Sequence[Field], world: int) -> None:
         """Reads these fields of every record into memory, if they may stay there."""

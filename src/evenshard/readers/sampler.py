@@ -83,7 +83,10 @@ class Sampler:
     def slots(self, step: int) -> np.ndarray:
         """The places in the order that this rank takes."""
         first = step * self.world
-        if self.interleaved and first + self.world <= self._full_batches:
+        # Padding must come last in a step, and without even steps the last is not every rank's.
+        if self.interleaved and (
+            (self.even_steps and not self.pad) or first + self.world <= self._full_batches
+        ):
             start = self._start(first)
             return np.arange(
                 start + (self.rank - start) % self.world, self._start(first + self.world), self.world

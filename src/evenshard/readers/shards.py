@@ -1,7 +1,9 @@
 """The records of one split of a dataset, found through its manifest and index files."""
 
+import collections
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -79,37 +81,52 @@ class Shards(Records):
             self.paths = [self._path(shard.file) for shard in self._shards]
             self._stamp = fingerprint
 
-    def _of_each_shard(self, read: Callable[[Shard], T]) -> list[T]:
-        with ThreadPoolExecutor(16 if storage.is_remote(self._folder) else 1) as pool:
-            return self._guarded(lambda: list(pool.map(read, self._shards)))
-
     def fetch(self, positions: np.ndarray) -> Fetched:
-        return self._guarded(lambda: Records.fetch(self, positions))
+        return self._guarded(lambda: self._fetch(positions, {}))
 
     def _sizes(self) -> list[np.ndarray]:
-        return self._of_each_shard(self._read_index)
+        sizes = self._side_files(operator.attrgetter("index"), self._parse_index)
+        if not self.is_remote:  # there it would be a request for each shard
+            self._guarded(lambda: list(map(self._check_whole, self._shards, sizes)))
+        return sizes
 
     def _names(self) -> list[pa.Array]:
-        return self._of_each_shard(self._read_names)
+        return self._side_files(operator.attrgetter("names"), self._parse_names)
 
-    def _read_index(self, shard: Shard) -> np.ndarray:
+    def _side_files(self, name_of: Callable[[Shard], str], parse: Callable[[Shard, bytes], T]) -> list[T]:
+        """The index, or the names, of each shard."""
+        contents = collections.deque(self._read_side_files(self._shards, name_of))
+        return [parse(shard, contents.popleft()) for shard in self._shards]
+
+    def _read_side_files(self, shards: Sequence[Shard], name_of: Callable[[Shard], str]) -> list[bytes]:
+        def read(shard: Shard) -> bytes:
+            try:
+                return storage.read(self._path(name_of(shard)))
+            except OSError as error:
+                raise self._unreadable(name_of(shard), error) from None
+
+        with ThreadPoolExecutor(16 if self.is_remote else 1) as pool:
+            return self._guarded(lambda: list(pool.map(read, shards)))
+
+    def _parse_index(self, shard: Shard, text: bytes) -> np.ndarray:
         try:
-            offsets = index.parse(storage.read(self._path(shard.index)))
+            offsets = index.parse(text)
             if (len(offsets) - 1, offsets[-1]) != (shard.records, shard.bytes):
                 raise ValueError("it does not agree with the manifest")
-        except (OSError, ValueError) as error:
+        except ValueError as error:
             raise self._unreadable(shard.index, error) from None
+        return np.diff(offsets)
+
+    def _check_whole(self, shard: Shard, sizes: np.ndarray) -> None:
         info = storage.stat(self._path(shard.file))
         if info is None:
             raise self._unreadable(shard.file, "it is missing")
         if info.size < shard.bytes:
-            record = offsets.searchsorted(info.size, "right") - 1
+            record = sizes.cumsum().searchsorted(info.size, "right")
             raise self._unreadable(shard.file, f"it is cut short in record {record}")
-        return np.diff(offsets)
 
-    def _read_names(self, shard: Shard) -> pa.Array:
+    def _parse_names(self, shard: Shard, packed: bytes) -> pa.Array:
         try:
-            packed = storage.read(self._path(shard.names))
             if shard.names_xxh3_64 not in ("", xxhash.xxh3_64_hexdigest(packed)):
                 raise ValueError("its checksum does not match")
             names = columns.unpack(packed)["name"]

@@ -2,7 +2,6 @@
 
 import atexit
 import ctypes
-import itertools
 import math
 import threading
 import time
@@ -13,7 +12,8 @@ import numpy as np
 
 from evenshard.common import extras
 from evenshard.errors import UsageError
-from evenshard.readers.batches import Batches, Pass
+from evenshard.readers.batches import Batches
+from evenshard.readers.passes import Pass
 
 extras.require("tensorflow", ".tf()", only="tensorflow")
 
@@ -57,7 +57,7 @@ _EXIT = _Exit()
 
 
 def _keep_freed_memory() -> None:
-    """Beside TensorFlow, glibc gives each decoded image fresh pages, which takes over a third of the time.
+    """Beside TensorFlow, glibc gives each image and batch fresh pages, which takes about a third of the time.
 
     These are the most that it would choose by itself: blocks of 32 MB come from the heap, and 64 MB may lie free.
     """
@@ -80,8 +80,7 @@ class _Passes:
             raise UsageError(
                 "with step=, .tf() gives the rest of one epoch: call it again for the next epochs"
             )
-        if batches.collator.decoders:
-            _keep_freed_memory()
+        _keep_freed_memory()
         current = batches.begin()
         self._epoch = current.epoch
         yield from _stacks(batches, current) if batches.collator.is_rowwise else batches.read(current)
@@ -126,12 +125,13 @@ def dataset(batches: Batches) -> Any:
 
 def _stacks(batches: Batches, current: Pass) -> Iterator[Any]:
     """Batches of one size, many at a time: each call from TensorFlow into Python costs more than a batch."""
-    for group in batches.groups(current):
-        for size, alike in itertools.groupby(group, len):
-            joined = batches.collator.batch(batches.started(current.epoch, np.concatenate(list(alike))))
-            yield tf.nest.map_structure(
-                lambda c, size=size: c.reshape(len(c) // size, size, *c.shape[1:]), joined
-            )
+    reader, collator = batches.reader(current), batches.collator
+    for group, block in reader.by_group(reads_ahead=False):  # tf.data does that
+        joined = collator.batch(collator.start(block, reader.randomness(np.concatenate(group))))
+        shape = len(group), len(group[0])
+        yield tf.nest.map_structure(
+            lambda column, shape=shape: column.reshape(*shape, *column.shape[1:]), joined
+        )
 
 
 def _signature(batches: Batches, leading: list[int | None]) -> Any:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from evenshard.errors import UsageError
-from evenshard.readers.batches import Batches, Pass
+from evenshard.readers.batches import Batches
 from evenshard.readers.checks import check_whole
+from evenshard.readers.passes import Pass
 from evenshard.readers.progress import Point
 
 try:
@@ -85,7 +86,7 @@ class _RanksShare(DistributedSampler):
         self.dataset = self.source = source
 
     def __len__(self) -> int:
-        return sum(map(len, self.source.batches.draws(self.source.batches.next_pass())))
+        return sum(map(len, self.source.batches.reader(self.source.batches.next_pass()).draws()))
 
     def __iter__(self) -> NoReturn:
         raise UsageError("for the order of a pass, use data.names() with the loader's arguments")

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from evenshard.readers.batches import Batches, Pass
+from evenshard.readers.batches import Batches
+from evenshard.readers.passes import Pass
 
 
 def as_it_is(batch: Any) -> Any:
@@ -26,7 +27,7 @@ class TensorReader:
         if self._workers is None:
             return _read(self._batches, current, None)
         self._steps.current, self._steps.workers = current, self._workers.num_workers
-        next(self._batches.draws(current), None)  # forked workers then share the order
+        next(self._batches.reader(current).draws(), None)  # forked workers then share the order
         return iter(self._workers)
 
     def pinned(self, current: Pass) -> Iterator[Any]:
