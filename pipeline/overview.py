@@ -1,12 +1,12 @@
 """A dataset in a few lines."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evenshard import storage
 from evenshard.common.formatting import counted, in_bytes, some
-from evenshard.format.manifest import REJECTS, STATISTICS, Manifest, read_manifest
+from evenshard.format.manifest import NEAR_COPIES, REJECTS, STATISTICS, Manifest, read_manifest
 from evenshard.format.record_schema import Feature, Pixels
 from evenshard.pipeline.progress import in_time
 
@@ -82,6 +82,7 @@ def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict
             f"duplicates: {copies['records']:,} within a split, {copies['across_splits']:,} identical across "
             f"splits, {copies['labels_disagree']:,} whose labels disagree"
         )
+    lines += [*_near_copies(statistics), *_update(manifest.update)]
     lines += [
         f"{title}: {tallied(found)}"
         for title, found in (("repaired", manifest.repairs), ("not data", manifest.skipped))
@@ -90,3 +91,37 @@ def summarize(folder: str, seconds: float | None = None) -> tuple[Manifest, dict
     if manifest.rejected:
         lines.append(f"rejected: {manifest.rejected:,}, listed in {REJECTS}")
     return manifest, statistics, "\n  ".join(lines)
+
+
+def _near_copies(statistics: dict[str, Any]) -> Iterator[str]:
+    def total(key: str) -> int:
+        return sum(split.get("near_copies", {}).get(key, 0) for split in statistics.values())
+
+    if total("records"):
+        yield (
+            f"near copies: {total('records'):,}, of which {total('across_splits'):,} across splits and "
+            f"{total('labels_disagree'):,} whose labels disagree, listed in {NEAR_COPIES}"
+        )
+    if total("look_alikes"):
+        yield (
+            f"look-alikes: {total('look_alikes'):,} images resemble each other in long chains, as from a fixed "
+            "camera, and were not kept together. If they come in scenes or videos, name those with --group-by"
+        )
+
+
+def _update(counts: dict[str, Any]) -> Iterator[str]:
+    if not counts:
+        return
+    rare = {"changed": "with other content", "moved": "moved by the input's own splits"}
+    more = "".join(f", {counts[key]:,} {words}" for key, words in rare.items() if counts[key])
+    yield (
+        "update: {added:,} added, {removed:,} removed, {relabelled:,} relabelled, {kept:,} kept".format(
+            **counts
+        )
+        + more
+    )
+    if counts.get("linking"):
+        yield (
+            f"{counted(counts['linking'], 'new record links', 'new records link')} records of two splits, by a "
+            f"group or as a copy, so those splits leak: {some(counts['linking_names'], 5)}"
+        )

@@ -27,6 +27,7 @@ class BuildOptions(TypedDict, total=False):
     max_rejects: int | str
     max_unlabelled: int | str
     group_by: str
+    copies: str
     classes: Sequence[str] | str | os.PathLike[str]
     label_map: Mapping[str, str]
     map: Callable[[Any], Any] | str
@@ -34,6 +35,7 @@ class BuildOptions(TypedDict, total=False):
     normalize: bool
     preprocess: str | os.PathLike[str]
     overwrite: bool
+    update: bool
     statistics_only: bool
     dry_run: bool
     # For an iterable, or with `map`.

@@ -9,9 +9,10 @@ from evenshard.steps import output, placing, publish
 from evenshard.steps.feeds import Feed
 from evenshard.steps.job import Job
 from evenshard.transforms.local_runner import Advance
-from evenshard.transforms.planning import Measure, Place, Split
+from evenshard.transforms.planning import Measure, Place
 from evenshard.transforms.reading import Inspect, Inspected, Scan
 from evenshard.transforms.running import Every, One, Step, count, each, once
+from evenshard.transforms.splitting import Split, WriteInventory
 
 
 class RunJob(Step):
@@ -36,7 +37,12 @@ class Finish(Step):
 
     def expand(self, inputs: Inspected) -> beam.PCollection:
         (handles, summary, listed, notes), job = inputs, self.job
-        batches = (handles, summary) | Split(job)
+        batches, findings = (handles, summary) | Split(job)
+        # Rows are recognized from the shards themselves, unless a transform has changed them.
+        if (
+            "quick" in job.options or job.build.normalize or job.build.preprocess
+        ) and not job.build.statistics_only:
+            findings.append((batches, summary) | WriteInventory(job))
         statistics = (batches, summary) | Measure(job)
         if job.build.normalize or job.build.preprocess:
             from evenshard.transforms.preprocess import Preprocess
@@ -45,11 +51,13 @@ class Finish(Step):
             batches, summary, statistics = (batches, summary, statistics) | step
             job = step.job
         placed, plan, duplicates = (batches, summary) | Place(job)
-        known = One(summary), One(statistics), Every(duplicates)
+        others = Every([duplicates, *findings] | beam.Flatten())
+        sides = One(summary), One(statistics), Every(notes), One(listed), others
+        known = One(summary), One(once(handles.pipeline, publish.gather_findings, job, *sides))
         if job.build.statistics_only:
-            return once(handles.pipeline, publish.statistics_alone, job, One(plan), *known, Every(notes))
+            return once(handles.pipeline, publish.statistics_alone, job, One(plan), *known)
         shards = (placed, summary, plan) | WriteShards(job)
-        return once(handles.pipeline, publish.publish, job, Every(shards), *known, One(listed), Every(notes))
+        return once(handles.pipeline, publish.publish, job, Every(shards), *known)
 
 
 class WriteShards(Step):

@@ -1,44 +1,20 @@
-"""split, statistics and place"""
+"""statistics and place"""
 
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 
 from evenshard.plan.partitions import Plan
-from evenshard.steps import measuring, placing, references, splitting
+from evenshard.steps import measuring, placing, references
 from evenshard.steps.inspection import BatchHandle
 from evenshard.transforms.local_runner import Advance
-from evenshard.transforms.running import Every, JoinTo, JoinToBatches, One, Step, each, once
+from evenshard.transforms.running import Every, JoinToBatches, One, Step, each, once
 
 
 class Placed(NamedTuple):
     batches: beam.PCollection  # (BatchHandle, blocks of PLACE)
     plan: beam.PCollection  # one Plan
     duplicates: beam.PCollection  # Duplicates for each bucket
-
-
-class Split(Step):
-    """From handles and the summary: an Assigned for each batch."""
-
-    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
-        handles, job, summary = inputs[0], self.job, One(inputs[1])
-        if not job.build.split:
-            return each(handles | beam.Map(_with_no_choices), splitting.with_splits, job, summary)
-        copies = One(once(handles.pipeline, splitting.join_links, job, name="NoCopies"))
-        pairs = []
-        if job.build.group_by:
-            by_content = each(handles, splitting.grouped_copies, job, summary, copies, many=True)
-            pairs = [Every(each(by_content | "ByContent" >> beam.GroupByKey(), splitting.find_links, job))]
-        groups = One(once(handles.pipeline, splitting.join_links, job, *pairs))
-        candidates = each(handles, splitting.split_candidates, job, summary, copies, groups, many=True)
-        surveys = each(candidates | "ByUnit" >> beam.GroupByKey(), splitting.survey, job, summary)
-        allotted = once(handles.pipeline, splitting.allot, job, Every(surveys), summary, many=True)
-        choices = each(candidates | JoinTo(allotted), splitting.assign_splits, job, summary, many=True)
-        return each(choices | JoinToBatches(handles), splitting.with_splits, job, summary)
-
-
-def _with_no_choices(handle: BatchHandle) -> tuple[BatchHandle, list[Any]]:
-    return handle, []
 
 
 class Measure(Step):

@@ -60,7 +60,7 @@ def arguments(photos, output, *more):
 @pytest.fixture(scope="module")
 def unbroken(photos, tmp_path_factory):
     """The datasets of seeds 0 and 1."""
-    folders = [tmp_path_factory.mktemp("unbroken") for _ in range(2)]
+    folders = [tmp_path_factory.mktemp("unbroken") / "ds" for _ in range(2)]
     for seed, folder in enumerate(folders):
         evenshard.build(evenshard.Images(photos), folder, shards=3, seed=seed, quiet=True)
     return folders

@@ -14,6 +14,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 STATISTICS = "statistics.json"
 REJECTS = "rejects.jsonl"
+NEAR_COPIES = "near_copies.jsonl"
 WORK = ".evenshard"
 SHARD_NAME = re.compile(r"[a-z][a-z0-9_]*-\d{5}-of-\d{5}\.tfrecord")
 
@@ -65,6 +66,7 @@ class Manifest:
     repairs: dict[str, int] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     guesses: tuple[str, ...] = ()  # how the input was understood, where no option said
+    update: dict[str, Any] = dataclasses.field(default_factory=dict)  # what --update changed
     input_bytes: int = 0
     files: tuple[str, ...] = ()  # all else that evenshard wrote here, beside shards, indexes and names
     root: str = ""  # while an overwrite moves files: the folder, below the dataset's, that holds them all

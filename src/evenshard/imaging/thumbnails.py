@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-SIDE = 32
-_SAMPLED = 4 * SIDE
+SIDE = 16
+_SAMPLED = 128
 
 
 def padded_of(image: np.ndarray) -> np.ndarray | None:

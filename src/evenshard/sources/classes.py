@@ -1,6 +1,7 @@
 """Numbers the classes, alike for every split."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from evenshard.common.formatting import some
 from evenshard.common.hashing import digest, hash_texts
 from evenshard.common.text import as_text
 from evenshard.errors import DataError
-from evenshard.format.manifest import read_manifest
+from evenshard.format.manifest import Manifest, read_manifest
 from evenshard.format.record_schema import RecordSchema
 from evenshard.sources.options import Build
 
@@ -64,10 +65,33 @@ class Classes:
 
 
 def number_classes(
-    counts: dict[str, int], declared: dict[str, int] | None, build: Build, schema: RecordSchema
+    counts: dict[str, int],
+    declared: dict[str, int] | None,
+    build: Build,
+    schema: RecordSchema,
+    old: Manifest | None = None,
 ) -> Classes:
-    """`counts` has the records of each class as it was found, and `declared` the input's own numbers."""
-    return Classes.of(counts, *_numbered(counts, declared, build, schema))
+    """`counts` has the records of each class as it was found, and `declared` the input's own numbers.
+
+    The classes of an `old` dataset keep their numbers.
+    """
+    final, numbers = _numbered(counts, declared, build, schema)
+    if old and old.classes:
+        meant = bool(declared or build.classes or schema.integer_labels)
+        numbers = _continued(dict(zip(old.classes, old.class_numbers, strict=True)), numbers, meant, build)
+    return Classes.of(counts, final, numbers)
+
+
+def _continued(old: dict[str, int], numbers: dict[str, int], meant: bool, build: Build) -> dict[str, int]:
+    """New classes come after the old ones, unless their numbers are `meant`, and free."""
+    if build.classes and (moved := [name for name in old if numbers.get(name, old[name]) != old[name]]):
+        raise DataError(
+            f"--classes gives {some(moved)} another number, which --update keeps: add classes at its end"
+        )
+    taken, new = set(old.values()), [name for name in numbers if name not in old]
+    kept = old | {name: numbers[name] for name in new if meant and numbers[name] not in taken}
+    kept |= zip([name for name in new if name not in kept], itertools.count(max(kept.values()) + 1))
+    return dict(sorted(kept.items(), key=lambda item: item[1]))
 
 
 def _numbered(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from evenshard.common.option_spec import Options, option, pairs, path, whole
+from evenshard.common.option_spec import Options, choice, option, pairs, path, whole
 from evenshard.common.patterns import NamePattern
 from evenshard.common.split_names import split_name
 
@@ -92,6 +92,12 @@ class Build(Options):
         str,
         "COLUMN|PATTERN",
     )
+    copies: str = option(
+        "near",
+        "which copies of an image share its split: resized and re-compressed ones too, or only identical files",
+        choice("near", "exact"),
+        "near|exact",
+    )
     classes: str | tuple[str, ...] | None = option(
         None,
         "a file of class names, one a line, or a dataset, whose numbering to use",
@@ -121,6 +127,11 @@ class Build(Options):
         private=True,
     )
     overwrite: bool = option(False, "replace the dataset at --output", private=True)
+    update: bool = option(
+        False,
+        "rebuild the dataset at --output: its records keep their splits, and its classes their numbers",
+        private=True,
+    )
     statistics_only: bool = option(False, "print the statistics as JSON, and write no dataset", private=True)
     dry_run: bool = option(False, "say how the input was understood, and write nothing", private=True)
 

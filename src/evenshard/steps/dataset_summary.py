@@ -78,7 +78,8 @@ def summary_of(
     unlabelled, by_split = take_unlabelled(job, totals), totals.pop("classes")
     counts: dict[str, int] = functools.reduce(merge, by_split.values(), {})
     checks.check_not_quantities(job, schema, listed.listing, counts)
-    classes = number_classes(counts, listed.listing.class_numbers, job.build, schema)
+    old = output.published(job) if job.build.update else None
+    classes = number_classes(counts, listed.listing.class_numbers, job.build, schema, old)
     if job.build.classes is None:
         checks.check_shared_classes(classes, by_split)
 
@@ -92,7 +93,9 @@ def summary_of(
         buckets=partitions.bucket_count(records),
         small_classes=partitions.small_classes(classes.counts, partitions.part_count(records)),
         totals=totals,
-        fingerprint=job.fingerprint([os.path.basename(each.path) for each in handles], classes.fingerprint()),
+        fingerprint=job.fingerprint(
+            [os.path.basename(each.path) for each in handles], classes.fingerprint(), old and old.shards()
+        ),
     )
 
 

@@ -7,7 +7,6 @@ import pyarrow as pa
 from evenshard.common import columns
 from evenshard.format import example_parse
 from evenshard.format.record_schema import Feature
-from evenshard.sources.records.source import RecordsSource
 from evenshard.sources.tables import row_source
 from evenshard.sources.tables.encoding import as_stored
 from evenshard.steps.dataset_summary import DatasetSummary
@@ -22,7 +21,7 @@ def load_features(
     """These features of a batch, as its records would hold them."""
     refs, row_data = load_refs(summary, handle).table, handle.row_data()
     features = [feature for feature in summary.schema.features if feature.name in names]
-    if isinstance(job.source, row_source.RowSource | RecordsSource) and not summary.schema.image:
+    if job.source.kind != "records" and not summary.schema.image:
         table = row_source.completed(refs, row_data, summary.schema)
         return {f.name: columns.whole(as_stored(row_source.at_hand(table[f.name]), f)) for f in features}
     return parsed(job.source.encode(refs, row_data, summary.schema).joined(), features, refs["name"])

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from evenshard import storage
+from evenshard.format.manifest import MANIFEST, Manifest, read_manifest
 from evenshard.sources.options import Build, SourceOptions
 from evenshard.sources.records.functions import UserFunction
 from evenshard.sources.records.options import Storage
@@ -27,6 +29,19 @@ class Feed:
     function: UserFunction | None
 
 
+def _inheriting(build: Build, output: str) -> tuple[Build, Manifest | None]:
+    """With --update, how the dataset was split holds unless it is given anew. With no dataset, it is a build."""
+    if not build.update:
+        return build, None
+    if not storage.stat(storage.join(output, MANIFEST)):
+        return dataclasses.replace(build, update=False), None
+    old = read_manifest(output)
+    unsaid = [key for key in ("split", "resplit", "group_by", "shards", "seed") if not getattr(build, key)]
+    return dataclasses.replace(
+        build, **{key: old.options[key] for key in unsaid if old.options.get(key)}
+    ), old
+
+
 def records_job(
     stored: Storage,
     build: Build,
@@ -38,10 +53,13 @@ def records_job(
     """That which writes the user's records. `source` is what they were made from, where that is known."""
     from evenshard.sources.records.source import RecordsSource
 
+    build = _inheriting(build, output)[0]
     options = msgspec.to_builtins(stored.public() | (source.public() if source else {}) | build.public())
     kind = "arrays" if source and source.kind == "arrays" else "table"
     build, work = dataclasses.replace(build, map=None), work or work_folder(output, local)
-    return Job(RecordsSource(stored, build, kind), build, output, work, options, (), local)
+    return Job(
+        RecordsSource(stored, build, kind), build, output, work, options, (), local, takes_records=True
+    )
 
 
 def jobs(
@@ -49,8 +67,12 @@ def jobs(
 ) -> tuple[Job, Feed | None]:
     """For a whole build. An iterable is not taken yet: see `fed`."""
     known = source if isinstance(source, SourceOptions) else None
+    build, old = _inheriting(build, output)
     if known and not build.map:
-        return Job.of(known, build, output, local, work), None
+        job = Job.of(known, build, output, local, work)
+        if old and hasattr(job.source, "updating"):
+            job = dataclasses.replace(job, source=job.source.updating(output, old, job.options))
+        return job, None
     job = records_job(Storage.of(known, **stored), build, output, local, work, known)
     function = UserFunction.of(build.map) if build.map else None
     if known is None:

@@ -22,7 +22,7 @@ Keyed = list[tuple[int, ShuffleBlock]]
 KeyGroup = tuple[int, Iterable[ShuffleBlock]]
 _SMALL = 1 << 15
 # What a task's result does not depend on, so that a second try may change it and keep the work done.
-_AFTER_INSPECTION = ("max_rejects", "max_unlabelled", "shards", "split", "seed", "shuffle")
+_AFTER_INSPECTION = ("max_rejects", "max_unlabelled", "shards", "split", "seed", "shuffle", "copies")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Job:
     # The local runner keeps every shuffle in memory, so there blocks wait in files.
     local: bool
     reads_shards: bool = False  # its inputs are TFRecords, which a dataset at the output may be among
+    takes_records: bool = False  # the user's, which may have groups and images whatever the options say
 
     @staticmethod
     def of(source: SourceOptions, build: Build, output: str, local: bool, work: str | None = None) -> "Job":

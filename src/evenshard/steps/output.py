@@ -91,8 +91,14 @@ def check(job: Job) -> Manifest | None:
     """Refuses an output that this build may not write to. Gives the dataset that is there."""
     found = storage.expand(storage.join(job.output, "*")) if _exists(job.output) else []
     old, journal = published(job), _journal(job)
-    if old and not job.build.overwrite and journal.first_build != job.fingerprint(job.inputs):
-        raise DataError(f"{job.output} already holds a dataset: pass --overwrite to replace it")
+    if (
+        old
+        and not (job.build.overwrite or job.build.update)
+        and journal.first_build != job.fingerprint(job.inputs)
+    ):
+        raise DataError(
+            f"{job.output} already holds a dataset: pass --overwrite to replace it, or --update to keep its splits"
+        )
     ours = {*journal.owned, *(old.every_file() if old else ())}
     if old and job.reads_shards:
         place = os.path.realpath(job.output) + "/"

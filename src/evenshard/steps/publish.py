@@ -1,23 +1,39 @@
 """The last steps: shards are written, described, and put in place."""
 
+import dataclasses
 import functools
 import json
+import posixpath
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from evenshard import storage
-from evenshard.format.manifest import FORMAT, REJECTS, STATISTICS, Manifest, Shard, Split, shard_name, to_json
+from evenshard.format import inventory
+from evenshard.format.manifest import (
+    FORMAT,
+    NEAR_COPIES,
+    REJECTS,
+    STATISTICS,
+    Manifest,
+    Shard,
+    Split,
+    shard_name,
+    to_json,
+)
 from evenshard.plan import partitions
 from evenshard.stats.accumulators import merge
 from evenshard.steps import output, writer
+from evenshard.steps.copies import CopiesReport
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle, Listed
 from evenshard.steps.job import Job, KeyGroup
 from evenshard.steps.measuring import SplitStatistics
 from evenshard.steps.placing import Duplicates
 from evenshard.steps.references import load_refs
+
+_SHOWN_BRIDGES = 100
 
 
 def write(job: Job, shard: KeyGroup, summary: DatasetSummary, plan: partitions.Plan) -> Shard:
@@ -27,19 +43,45 @@ def write(job: Job, shard: KeyGroup, summary: DatasetSummary, plan: partitions.P
     return writer.write_shard(job, summary.staged(job), name, pieces)
 
 
-def publish(
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """What the steps found out about the records."""
+
+    described: dict[str, SplitStatistics]
+    duplicates: list[Duplicates]
+    near_copies: CopiesReport | None
+    update: dict[str, Any]
+    handles: list[BatchHandle]  # in order, the listing's first
+
+
+def gather_findings(
     job: Job,
-    shards: Iterable[Shard],
     summary: DatasetSummary,
     described: dict[str, SplitStatistics],
-    counts: Iterable[Duplicates],
-    listed: Listed,
     handles: Iterable[BatchHandle],
-) -> Manifest:
+    listed: Listed,
+    others: Iterable[Any],
+) -> Findings:
+    """`others` are the Duplicates, and where there are any, the CopiesReport and an update's counts and bridges."""
+    others, ordered = list(others), sorted([listed.handle, *handles], key=lambda handle: handle.index)
+    update: dict[str, Any] = next((each for each in others if isinstance(each, dict)), {})
+    if bridges := sorted(
+        row for each in others if isinstance(each, np.ndarray) for row in each[["batch", "row"]].tolist()
+    ):
+        names = functools.lru_cache(1)(lambda batch: load_refs(summary, ordered[batch + 1]).table["name"])
+        shown = [names(batch)[row].as_py() for batch, row in bridges[:_SHOWN_BRIDGES]]
+        update = update | {"linking": len(bridges), "linking_names": shown}
+    near = next((each for each in others if isinstance(each, CopiesReport)), None)
+    return Findings(
+        described, [each for each in others if isinstance(each, Duplicates)], near, update, ordered
+    )
+
+
+def publish(job: Job, shards: Iterable[Shard], summary: DatasetSummary, findings: Findings) -> Manifest:
     from evenshard.exports import label_map, tfds, tfdv
     from evenshard.exports.report import page as report
 
-    staged, schema = summary.staged(job), summary.schema
+    staged, schema, described = summary.staged(job), summary.schema, findings.described
     shards = sorted(shards, key=lambda shard: shard.file)
     splits = {}
     for name in summary.splits:
@@ -54,13 +96,12 @@ def publish(
     if sum(shard.records for shard in shards) != sum(summary.totals["records"].values()):
         raise RuntimeError("the shards do not hold every record that was inspected")
 
-    handles = sorted([listed.handle, *handles], key=lambda handle: handle.index)
-    output.write_rejects(storage.join(staged, REJECTS), handles)
+    output.write_rejects(storage.join(staged, REJECTS), findings.handles)
     classes = tuple(summary.classes.names.to_pylist())
     sizes = {
         name: (split.records, sum(shard.bytes for shard in split.shards)) for name, split in splits.items()
     }
-    statistics = _statistics(summary, described, sizes, counts, handles[1:])
+    statistics = _statistics(summary, findings, sizes)
     kinds = summary.totals["kinds"]
     manifest = functools.partial(
         Manifest,
@@ -79,55 +120,49 @@ def publish(
         repairs=dict(sorted(summary.totals["repairs"].items())),
         skipped=dict(sorted(summary.totals["skipped"].items())),
         guesses=tuple(sorted(summary.totals["guesses"])),
+        update=findings.update,
         input_bytes=summary.totals["input_bytes"],
     )
     files = {STATISTICS: to_json(statistics)}
-    for export in (tfds, tfdv, label_map, report):
+    if findings.near_copies and findings.near_copies.listing:
+        files[NEAR_COPIES] = findings.near_copies.listing
+    for export in (tfds, tfdv, label_map):
         files |= export.files(manifest(), statistics, staged)
+    files |= report.files(manifest(), statistics, staged, posixpath.basename(job.output))
     for name, content in files.items():
         storage.write(storage.join(staged, name), content)
-    transform = storage.join(staged, "transform")
-    learned = (
-        [info.path[len(staged) + 1 :] for info in storage.walk(transform)] if storage.stat(transform) else []
+    folders = filter(storage.stat, (storage.join(staged, name) for name in ("transform", inventory.FOLDER)))
+    saved = [info.path[len(staged) + 1 :] for folder in folders for info in storage.walk(folder)]
+    whole = manifest(
+        files=tuple(sorted([REJECTS, *files, *(name for name in saved if not name.endswith(".partial"))]))
     )
-    whole = manifest(files=tuple(sorted([REJECTS, *files, *learned])))
     output.commit(job, staged, whole)
     return whole
 
 
 def statistics_alone(
-    job: Job,
-    plan: partitions.Plan,
-    summary: DatasetSummary,
-    described: dict[str, SplitStatistics],
-    counts: Iterable[Duplicates],
-    handles: Iterable[BatchHandle],
+    job: Job, plan: partitions.Plan, summary: DatasetSummary, findings: Findings
 ) -> dict[str, Any]:
     """What statistics.json would hold. It is saved too, since a cluster gives nothing back."""
     sizes = zip(plan.counts.records.tolist(), plan.counts.bytes.tolist(), strict=True)
-    ordered = sorted(handles, key=lambda handle: handle.index)
-    text = to_json(
-        _statistics(summary, described, dict(zip(summary.splits, sizes, strict=True)), counts, ordered)
-    )
+    text = to_json(_statistics(summary, findings, dict(zip(summary.splits, sizes, strict=True))))
     storage.write(storage.join(job.output, STATISTICS), text)
     return json.loads(text)
 
 
 def _statistics(
-    summary: DatasetSummary,
-    described: dict[str, SplitStatistics],
-    sizes: dict[str, tuple[int, int]],
-    counts: Iterable[Duplicates],
-    handles: list[BatchHandle],
+    summary: DatasetSummary, findings: Findings, sizes: dict[str, tuple[int, int]]
 ) -> dict[str, Any]:
     """`sizes` has each split's records and bytes."""
-    duplicates, classes = _duplicates(summary, counts, handles), summary.classes.names.to_pylist()
+    duplicates = _duplicates(summary, findings.duplicates, findings.handles[1:])
+    described, classes, near = findings.described, summary.classes.names.to_pylist(), findings.near_copies
     return {
         name: {
             "records": records,
             "bytes": size,
             "classes": {c: n for c in classes if (n := described[name].classes.get(c))},
             "duplicates": duplicates[name],
+            **({"near_copies": near.by_split[name]} if near and summary.schema.image else {}),
             **described[name].described,
         }
         for name, (records, size) in sizes.items()

@@ -12,15 +12,17 @@ from evenshard.common.hashing import hash_texts, mix
 from evenshard.common.split_names import TRAIN
 from evenshard.plan import partitions, splitting
 from evenshard.plan.links import Links, connect
+from evenshard.steps.copies import Copies
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
 from evenshard.steps.references import Assigned, Refs, load_refs
 
 _TIE = np.dtype([("content", "<u8"), ("group", "<u8")])
+WithChoices = tuple[BatchHandle, Iterable[ShuffleBlock]]  # of CHOICE
 
 
-def _ready_splits(summary: DatasetSummary, refs: pa.Table) -> np.ndarray:
+def ready_splits(summary: DatasetSummary, refs: pa.Table) -> np.ndarray:
     """Positions in DatasetSummary.splits, and -1 where there is no ready-made split."""
     if "split" not in refs.column_names:
         return np.full(len(refs), -1)
@@ -44,14 +46,14 @@ def group_hashes(groups: columns.Column) -> np.ndarray:
     return np.append(hash_texts(texts), np.uint64(0))[coded.indices.fill_null(-1).to_numpy()]
 
 
-def _ties(refs: Refs, copies: Links) -> tuple[np.ndarray, np.ndarray]:
+def _ties(refs: Refs, copies: Copies) -> tuple[np.ndarray, np.ndarray]:
     """Each record's content, which is that of all its near copies, and its group. 0 where it has none."""
     have, none = refs.saved.column_names, np.zeros(len(refs.saved), np.uint64)
-    content = copies.leader_of(refs.saved["content"].to_numpy()) if "content" in have else none
+    content = copies.links.leader_of(refs.saved["content"].to_numpy()) if "content" in have else none
     return content, group_hashes(refs.saved["group"]) if "group" in have else none
 
 
-def grouped_copies(job: Job, handle: BatchHandle, summary: DatasetSummary, copies: Links) -> Keyed:
+def grouped_copies(job: Job, handle: BatchHandle, summary: DatasetSummary, copies: Copies) -> Keyed:
     """Which groups hold which content, by content."""
     if not summary.totals.get("grouped"):
         return []
@@ -59,7 +61,7 @@ def grouped_copies(job: Job, handle: BatchHandle, summary: DatasetSummary, copie
     content, group = _ties(refs, copies)
     rows = np.empty(len(content), _TIE)
     rows["content"], rows["group"] = content, np.where(group, group, content)
-    rows = rows[(content > 0) & (_ready_splits(summary, refs.saved) < 0)]
+    rows = rows[(content > 0) & (ready_splits(summary, refs.saved) < 0)]
     return job.send_rows(partitions.grouped(rows, rows["content"] % summary.buckets))
 
 
@@ -76,9 +78,10 @@ def join_links(job: Job, pairs: Iterable[np.ndarray] = ()) -> Links:
 
 
 def split_candidates(
-    job: Job, handle: BatchHandle, summary: DatasetSummary, copies: Links, groups: Links
+    job: Job, batch: WithChoices, summary: DatasetSummary, copies: Copies, groups: Links
 ) -> Keyed:
     """The records that `--split` divides, by bucket. A unit is never parted."""
+    handle, pins = batch[0], receive_rows(batch[1], splitting.CHOICE)
     refs = load_refs(summary, handle)
     content, group = _ties(refs, copies)
     origin = refs.saved["origin"].to_numpy() if "origin" in refs.saved.column_names else refs.identity
@@ -91,8 +94,9 @@ def split_candidates(
         stratum=refs.stratum,
         pinned=splitting.FREE,
     )
+    rows["pinned"][pins["row"]] = np.argsort(_share_order(job, summary))[pins["split"]]
     if "split" in refs.saved.column_names:
-        rows = rows[_ready_splits(summary, refs.saved) < 0]
+        rows = rows[ready_splits(summary, refs.saved) < 0]
     return job.send_rows(partitions.grouped(rows, rows["unit"] % summary.buckets))
 
 
@@ -101,11 +105,18 @@ def survey(job: Job, bucket: KeyGroup, summary: DatasetSummary) -> splitting.Sur
     return splitting.survey(bucket[0], rows, bool(summary.totals.get("grouped")))
 
 
+def bridges(job: Job, bucket: KeyGroup) -> np.ndarray:
+    """The new records whose group, or whose copies, the earlier dataset has in several splits."""
+    return splitting.bridges(receive_rows(bucket[1], splitting.CANDIDATE))
+
+
 def allot(
     job: Job, surveys: Iterable[splitting.Survey], summary: DatasetSummary
 ) -> list[tuple[int, splitting.Allotment]]:
     assert job.build.split
     shares = np.array(list(job.build.split.values()))
+    if job.build.update:  # a record may be pinned to a split that is now ready-made
+        shares = np.pad(shares, (0, len(summary.splits) - len(shares)))
     return list(splitting.allot(list(surveys), shares, bool(summary.totals.get("grouped"))).items())
 
 
@@ -118,11 +129,9 @@ def assign_splits(
     return job.send_rows(partitions.grouped(rows, rows["batch"]))
 
 
-def with_splits(
-    job: Job, batch: tuple[BatchHandle, Iterable[ShuffleBlock]], summary: DatasetSummary
-) -> Assigned:
+def with_splits(job: Job, batch: WithChoices, summary: DatasetSummary) -> Assigned:
     handle, choices = batch
-    splits = _ready_splits(summary, handle.refs()).copy()
+    splits = ready_splits(summary, handle.refs()).copy()
     chosen = receive_rows(choices, splitting.CHOICE)
     splits[chosen["row"]] = chosen["split"]
     if (splits < 0).any():

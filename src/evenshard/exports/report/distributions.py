@@ -57,7 +57,7 @@ def sizes(statistics: dict[str, Any]) -> Html | None:
     return joined([whose, cards(found)])
 
 
-def channels(statistics: dict[str, Any]) -> Html | None:
+def channels(statistics: dict[str, Any], names: list[str]) -> Html | None:
     parts, whose = _of(statistics, "pixels")
     first = parts[0]
     if not first:
@@ -67,12 +67,25 @@ def channels(statistics: dict[str, Any]) -> Html | None:
         series = [(part.get("histograms") or [None] * count)[n] for part in parts]
         ends = ("0", "255") if series[0] and series[0]["edges"] == list(range(257)) else None
         line = remark(f"mean {number(first['mean'][n])}, deviation {number(first['std'][n])}")
-        title = ("Red", "Green", "Blue")[n] if count == 3 else f"Channel {n + 1}"
+        title = names[n][:60] if n < len(names) else f"Channel {n + 1}"
         found.append(card(title, charts.histogram(series, ends), line))
     more = f" The first {MAX_CHANNELS} of {count:,} channels are shown." if count > MAX_CHANNELS else ""
     sample = counted(first.get("sample_images", 0), "image")
+    usual = first.get("per_image") or first
+    mean, std = (
+        ", ".join("None" if v is None else f"{v:.5g}" for v in usual[key][:MAX_CHANNELS])
+        for key in ("mean", "std")
+    )
+    advice = remark(
+        f"To normalize, as normalize=True does: mean ({mean}), deviation ({std}). Each image weighs the same."
+    )
     return joined(
-        [whose, cards(found), remark(f"Means and deviations are exact; histograms are of {sample}.{more}")]
+        [
+            whose,
+            cards(found),
+            advice,
+            remark(f"Means and deviations are exact; histograms are of {sample}.{more}"),
+        ]
     )
 
 

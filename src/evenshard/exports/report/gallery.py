@@ -11,9 +11,10 @@ import simplejpeg
 from evenshard import storage
 from evenshard.common.formatting import counted
 from evenshard.errors import DataError
-from evenshard.exports.report.markup import Html, joined, own, remark, tag
+from evenshard.exports.report.markup import Html, card, joined, own, remark, tag
 from evenshard.format import example_parse, record_scan
 from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT, MASK
+from evenshard.format.lookup import RecordFinder
 from evenshard.format.manifest import Manifest, Shard
 from evenshard.format.record_schema import Feature, Pixels
 from evenshard.imaging import preview
@@ -21,6 +22,7 @@ from evenshard.imaging.decoding import JPEG_MAGIC
 
 MAX_RECORDS = 24
 MAX_EXTRA = 8  # channels shown beside the picture
+_MAX_SETS = 12
 _MAX_READ = 48 << 20
 _MAX_VALUES = 150_000_000  # to decode; a JPEG's count a tenth, as it is decoded small
 _MAX_PAGE = 2 << 20
@@ -72,6 +74,24 @@ def gallery(manifest: Manifest, pixels: Pixels, folder: str) -> Html:
             ),
         ]
     )
+
+
+def side_by_side(manifest: Manifest, folder: str, sets: list[list[dict[str, Any]]]) -> Html | None:
+    """Each set of records, by name and split, in a card of its own."""
+    assert manifest.image
+    finder, cards, values = RecordFinder(folder, manifest), [], 0
+    for members in sets[:_MAX_SETS]:
+        figures = []
+        for member in members:
+            if values < _MAX_VALUES and (payload := finder.find(member["split"], member["name"])) is not None:
+                (record,) = example_parse.parse(payload, (*preview.FEATURES, _NAME, _CLASSES)).to_pylist()
+                values += record["image/height"] * record["image/width"]
+                figures.append(_figure(record, member["split"], manifest.image, 200))
+        crosses = len({member["split"] for member in members}) > 1
+        cards += [
+            card("In different splits" if crosses else "Different labels", tag("div.gallery", figures))
+        ] * bool(figures)
+    return tag("div.cards.large", cards) if cards else None
 
 
 def _records(manifest: Manifest, folder: str, most: int) -> Iterator[tuple[str, dict[str, Any]]]:

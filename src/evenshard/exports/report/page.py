@@ -5,7 +5,7 @@ from typing import Any
 
 from evenshard.common.formatting import counted, in_bytes
 from evenshard.exports.report import balance, distributions, problems
-from evenshard.exports.report.markup import Html, number, own, table, tag
+from evenshard.exports.report.markup import Html, joined, number, own, table, tag
 from evenshard.format.manifest import Manifest
 
 # Nothing but the page's own styles and pictures, whatever a name holds.
@@ -13,18 +13,19 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _KINDS = {"images": "Images", "table": "Table", "arrays": "Arrays", "records": "Records"}
 
 
-def page(manifest: Manifest, statistics: dict[str, Any], folder: str) -> str:
+def page(manifest: Manifest, statistics: dict[str, Any], folder: str, name: str = "dataset") -> str:
     sections = {
         "Splits": balance.splits(manifest, statistics),
         "Gallery": _gallery(manifest, folder),
         "Classes": balance.classes(manifest, statistics),
         "Boxes": distributions.boxes(statistics),
         "Masks": distributions.masks(statistics),
-        "Channels": distributions.channels(statistics),
+        "Channels": distributions.channels(statistics, _channel_names(manifest)),
         "Image sizes": distributions.sizes(statistics),
         "Columns": distributions.columns(statistics),
         "Shards": balance.shards(manifest),
         "Duplicates": problems.duplicates(statistics),
+        "Near copies": _near_copies(manifest, statistics, folder),
         "Rejects": problems.rejects(manifest, folder),
         "Repairs": problems.repairs(manifest),
         "Features": _features(manifest),
@@ -32,7 +33,7 @@ def page(manifest: Manifest, statistics: dict[str, Any], folder: str) -> str:
     shown = {
         title: (title.lower().replace(" ", "-"), content) for title, content in sections.items() if content
     }
-    title = f"{_KINDS.get(manifest.kind, 'Records')}: dataset report"
+    title = f"{name[:100]}: {_KINDS.get(manifest.kind, 'Records').lower()}"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -59,6 +60,32 @@ def _gallery(manifest: Manifest, folder: str) -> Html | None:
     from evenshard.exports.report.gallery import gallery
 
     return gallery(manifest, manifest.image, folder)
+
+
+def _near_copies(manifest: Manifest, statistics: dict[str, Any], folder: str) -> Html | None:
+    counts = {split: each["near_copies"] for split, each in statistics.items() if "near_copies" in each}
+    if not any(each["records"] or each["look_alikes"] for each in counts.values()):
+        return None
+    from evenshard.exports.report.gallery import side_by_side
+
+    keys = ("records", "across_splits", "labels_disagree", "look_alikes")
+    heads = ["Split", "Have a near copy", "In another split", "Labels disagree", "Look-alikes"]
+    rows = [[own(split), *(number(each[key]) for key in keys)] for split, each in counts.items()]
+    sets = [records for each in counts.values() for records in each["examples"]]
+    return joined([table(heads, rows), side_by_side(manifest, folder, sets)])
+
+
+def _channel_names(manifest: Manifest) -> list[str]:
+    """By their colour where they are a photo's, and by the pattern of their file where there are several."""
+    files = manifest.image.files if manifest.image else ()
+    patterns, names = manifest.options.get("channels") or (), list[str]()
+    for place, file in enumerate(files):
+        pattern = patterns[place] if len(patterns) == len(files) > 1 else ""
+        colours = ("Red", "Green", "Blue") if file.dtype == "uint8" and file.channels in (3, 4) else ()
+        for band in range(file.channels):
+            name = colours[band] if band < len(colours) else f"Channel {len(names) + 1}"
+            names.append(f"{name} of {pattern}" if pattern else name)
+    return names
 
 
 def _headline(manifest: Manifest, statistics: dict[str, Any]) -> Html:
@@ -99,5 +126,7 @@ def _features(manifest: Manifest) -> Html | None:
     return tag("details", summary, table(["Key", "Type", "Values"], rows, "text")) if rows else None
 
 
-def files(manifest: Manifest, statistics: dict[str, Any], folder: str) -> dict[str, bytes]:
-    return {"report.html": page(manifest, statistics, folder).encode(errors="replace")}
+def files(
+    manifest: Manifest, statistics: dict[str, Any], folder: str, name: str = "dataset"
+) -> dict[str, bytes]:
+    return {"report.html": page(manifest, statistics, folder, name).encode(errors="replace")}

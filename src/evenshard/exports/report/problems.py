@@ -71,7 +71,7 @@ def rejects(manifest: Manifest, folder: str) -> Html | None:
     rare = f" {len(common) - _MAX_ROWS:,} rarer reasons are not shown." if len(common) > _MAX_ROWS else ""
     return joined(
         [
-            table(["BucketCounts", "Result", "Reason, by example"], rows, "text"),
+            table(["Count", "Result", "Reason, by example"], rows, "text"),
             remark(f"{manifest.rejected:,} rejected in all; {REJECTS} lists each.{part}{rare}"),
         ]
     )
@@ -81,9 +81,7 @@ def repairs(manifest: Manifest) -> Html | None:
     found = [
         card(
             title,
-            table(
-                ["BucketCounts", "What"], ([number(n), own(what, 200)] for what, n in _most(counts)), "text"
-            ),
+            table(["Count", "What"], ([number(n), own(what, 200)] for what, n in _most(counts)), "text"),
         )
         for title, counts in (("Repaired or adapted", manifest.repairs), ("Not data", manifest.skipped))
         if counts

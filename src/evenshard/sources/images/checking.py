@@ -1,5 +1,6 @@
 """Inspects one batch of images: one read and at most one decode serve the check, the hash and the statistics."""
 
+import functools
 from collections import Counter
 from typing import Any
 
@@ -17,6 +18,7 @@ from evenshard.sources.annotations.base import ImageBatch
 from evenshard.sources.annotations.kinds import ANNOTATIONS
 from evenshard.sources.images.bands import Kind
 from evenshard.sources.images.convert import Converted, Converter, FileFault, kind_of
+from evenshard.sources.images.known import KnownImages, kept_for_updates
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.parts import Overflow, SampleFiles, part_columns
 from evenshard.sources.images.samples import ImageSettings, Samples
@@ -43,6 +45,12 @@ class Checker:
         self.samples = samples.filter(readable)
         batch = ImageBatch(self.samples, [each[0] for each in self.headers], options, settings, self.notes)
         self.readings = [annotation.read(batch) for annotation in ANNOTATIONS] if self.headers else []
+
+    @functools.cached_property
+    def hashes(self) -> list[np.ndarray]:
+        """Of each file of the samples, and last of all their files together."""
+        each = [hash_bytes(of_file) for of_file in zip(*self.datas, strict=True)]
+        return [*each, each[0] if len(each) == 1 else hash_bytes(map(bytes, np.stack(each, axis=1)))]
 
     def _header(self, file: int, data: bytes | OSError) -> Header:
         if isinstance(data, OSError):  # the file's own fault: the machine's is raised
@@ -74,7 +82,9 @@ class Checker:
     def annotation_counts(self) -> Counter[str]:
         return sum((reading.counts for reading in self.readings), Counter())
 
-    def check(self, schema: RecordSchema, work: str | None = None) -> tuple[pa.Table, pa.Table | None]:
+    def check(
+        self, schema: RecordSchema, work: str | None = None, known: KnownImages | None = None
+    ) -> tuple[pa.Table, pa.Table | None]:
         """The refs and row data of the samples that pass."""
         assert schema.image
         cv2.setNumThreads(1)  # on a cluster too: the last digits of OpenCV's sums depend on its threads
@@ -84,9 +94,15 @@ class Checker:
         faults = {row: fault for reading in self.readings for row, fault in reading.faults.items()}
         kept: dict[int, Converted] = {}
         overflow = Overflow(work)
+        reusable = known and known.pixels == schema.image
+        recalled = known.recall(self.hashes[-1], sampled, self.options.quick) if known and reusable else {}
         for row, headers in enumerate(self.headers):
             if row in faults:
                 self._reject(row, faults[row])
+            elif row in recalled:
+                kept[row], measure = recalled[row]
+                overflow.add(kept[row].parts)
+                statistics.measures += [measure] if measure else []
             elif record := self._converted(row, converter):
                 kept[row] = record
                 overflow.add(record.parts)
@@ -96,7 +112,11 @@ class Checker:
                     record.images.clear()
         if not kept:
             return pa.table({"name": self.samples.name, "split": self.samples.split}).slice(0, 0), None
+        self.notes.add(
+            Notes(repairs=Counter(repair for record in kept.values() for repair in record.repairs))
+        )
         refs, row_data = self._columns(kept, schema)
+        refs |= kept_for_updates(list(kept.values()))
         blanks = [[converter.nodata_of(*each) for each in enumerate(self.headers[row])] for row in kept]
         if any(value is not None for own in blanks for value in own):
             refs["nodata"] = pa.array(blanks, pa.list_(pa.float64()))  # for whoever measures the image later
@@ -116,8 +136,6 @@ class Checker:
                 f"too little memory to decode {self.samples.name[row]} ({header.width}×{header.height} pixels): "
                 "free some, or use fewer workers, and run the same command again"
             ) from None
-        for repair in record.repairs:
-            self.notes.repairs[repair] += 1
         return record
 
     def _columns(
@@ -132,8 +150,7 @@ class Checker:
         height, width, channels, stored_as, parts, *_ = zip(*kept.values(), strict=True)
         refs |= {"height": np.array(height), "width": np.array(width), "channels": np.array(channels)}
         refs["format"] = pa.array(stored_as, pa.string())
-        hashes = [hash_bytes(of_file) for of_file in zip(*datas, strict=True)]
-        refs["hash"] = hashes[0] if len(hashes) == 1 else hash_bytes(map(bytes, np.stack(hashes, axis=1)))
+        *hashes, refs["hash"] = (each[rows] for each in self.hashes)
         refs["content"] = refs["hash"]
         places, row_data = part_columns(
             parts, SampleFiles(samples.files, datas, hashes), self.settings.fetch_once

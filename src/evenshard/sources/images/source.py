@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from evenshard.errors import DataError
 from evenshard.format import example
+from evenshard.format.manifest import Manifest
 from evenshard.format.record_schema import Feature, Pixels, RecordSchema
 from evenshard.format.rope import Rope
 from evenshard.sources.annotations.kinds import ANNOTATIONS
 from evenshard.sources.images import bands, finding, scanning
 from evenshard.sources.images.arranging import arrange
 from evenshard.sources.images.checking import Checker
+from evenshard.sources.images.known import KnownImages
 from evenshard.sources.images.options import Images
 from evenshard.sources.images.parts import part_bytes
 from evenshard.sources.images.samples import ImageSettings, Samples
@@ -46,8 +48,12 @@ class ImageSource:
     options: Images
     build: Build
     work: str | None = None  # where large converted images wait; without it, in memory
+    known: KnownImages | None = None
     kind = "images"
     Observed = ObservedImages
+
+    def updating(self, folder: str, old: Manifest, options: dict[str, Any]) -> "ImageSource":
+        return dataclasses.replace(self, known=KnownImages.of(folder, old, options))
 
     def find(self, work: str) -> Iterator[finding.Piece]:
         return finding.find(self.options.input, work)
@@ -70,7 +76,7 @@ class ImageSource:
             schema = schema or self.merge_schemas([observed])
         except DataError:  # these few cannot be stored as asked, but the set as a whole may be
             return Batch(nothing, None, RecordSchema(), observed, checker.notes)
-        refs, row_data = checker.check(schema, self.work)
+        refs, row_data = checker.check(schema, self.work, self.known)
         return Batch(refs, row_data, schema, observed, checker.notes)
 
     def merge_schemas(self, observed: list[ObservedImages]) -> RecordSchema:
