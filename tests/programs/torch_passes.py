@@ -20,5 +20,13 @@ if __name__ == "__main__":
         loader = evenshard.open(folder, split).torch(**options)
         assert isinstance(loader, torch.utils.data.DataLoader)
         passes.append([(len(loader), list(map(as_numpy, loader))) for _ in range(2)])
+    data = evenshard.open(folder, split)
+    assert list(data.torch(len(data), collate_fn=len, num_workers=1)) == [len(data)]
+    assert torch.is_tensor(next(iter(data.torch(2, pin_memory=True, x="n"))))
+    try:
+        data.torch(2, sampler=range(3))
+        raise AssertionError("a sampler was taken")
+    except evenshard.UsageError as error:
+        assert "data.select" in str(error)
     assert not {"tensorflow", "apache_beam"} & sys.modules.keys()
     path.write_bytes(pickle.dumps(passes))

@@ -181,12 +181,22 @@ def test_an_unlabelled_split_has_no_label_and_a_packed_vector_a_mask_for_each_ce
 def readers(built, tmp_path_factory):
     rows = write_table(tmp_path_factory.mktemp("rows"), [9000, 1, 11_000])
     shuffled = {"shuffle": True, "seed": 3, "epoch": 2}
+    augmented = {
+        "resize": 9,
+        "crop": "random",
+        "flip": True,
+        "normalize": True,
+        "channels_first": True,
+        **shuffled,
+    }
     return [
         (built("photos"), {"batch_size": 3, "resize": 9, **shuffled}),
         (built("tagged"), {"batch_size": 2, "decode": False}),
         (built("cells"), {"batch_size": 2, "rank": 1, "world": 2, **shuffled}),
         (built("table"), {"batch_size": 2, "num_classes": 2, "drop_last": True, **shuffled}),
         (built("arrays"), {"batch_size": 4}),
+        (built("cells"), {"batch_size": 4, **augmented}),
+        (built("photos"), {"batch_size": 3, "balance": True, "transform": dict, **augmented}),
         (rows, {"batch_size": 1000, "rank": 1, "world": 2, **shuffled}),
     ]
 
@@ -224,7 +234,9 @@ print(len(next(batches)["name"]))"""
 
 def test_torch_gives_the_same_batches_in_each_pass_with_any_workers(readers, tmp_path):
     calls = [(folder, options, {"num_workers": n % 3}) for n, (folder, options) in enumerate(readers)]
+    calls.append((*readers[-2], {"num_workers": 2}))
     folder, options = readers[-1]
+    options = options | {"batch_size": 100, "transform": dict}  # which runs in worker processes
     calls.append((folder, options | {"step": 3}, {"num_workers": 3, "persistent_workers": True}))
     calls.append(
         (folder, options, {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True})

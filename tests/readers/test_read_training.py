@@ -18,6 +18,7 @@ import cv2
 import keras
 import numpy as np
 import pytest
+import tifffile
 from pictures import tree
 
 import evenshard
@@ -70,11 +71,21 @@ def test_pytorch_learns_sign_digits(digits):
     assert accuracy(apart("examples/train_on_channels.py", digits, "3")) > 0.6
 
 
-def test_the_example_trains_on_four_channels(shared, tmp_path):
-    images = evenshard.Images(shared / "naip/images", label_from="{label}_20*.tif")
-    evenshard.build(images, tmp_path, split={"train": 0.8, "validation": 0.2})
-    output = apart("examples/train_on_channels.py", tmp_path, "4")
-    assert "channels: 4" in output and accuracy(output) > 0.3
+def test_the_example_learns_what_only_the_fourth_channel_tells(shared, tmp_path):
+    """Each tile comes as it is and with dimmed infrared, so colours alone do no better than a coin."""
+    for path in (shared / "naip/images").glob("*.tif"):
+        tile = tifffile.imread(path)[::4, ::4]
+        for label, divisor in (("as_taken", 1), ("dimmed", 3)):
+            (tmp_path / "tiles" / label).mkdir(parents=True, exist_ok=True)
+            changed = tile // np.array([1, 1, 1, divisor], np.uint8)
+            tifffile.imwrite(
+                tmp_path / "tiles" / label / path.name, changed, photometric="rgb", extrasamples=[0]
+            )
+    evenshard.build(
+        evenshard.Images(tmp_path / "tiles"), tmp_path / "ds", split={"train": 4, "validation": 1}
+    )
+    output = apart("examples/train_on_channels.py", tmp_path / "ds", "4")
+    assert "channels: 4" in output and accuracy(output) > 0.9
 
 
 def test_the_examples_train_on_a_wide_csv_and_on_arrays(tmp_path, capsys):
