@@ -114,6 +114,8 @@ def _ungrouped(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
 @beam.ptransform_fn
 def JoinTo(blocks: beam.PCollection, leads: beam.PCollection) -> beam.PCollection:
     """From keyed blocks, and one value for each key: (that value, its blocks)."""
+    # Flink refuses a Flatten whose input also goes straight into a GroupByKey: each input gets a step of its own.
+    leads, blocks = leads | "Leads" >> beam.Map(_same), blocks | "Blocks" >> beam.Map(_same)
     return (leads, blocks) | beam.Flatten() | beam.GroupByKey() | beam.Map(_lead_first)
 
 
@@ -121,6 +123,10 @@ def JoinTo(blocks: beam.PCollection, leads: beam.PCollection) -> beam.PCollectio
 def JoinToBatches(blocks: beam.PCollection, handles: beam.PCollection) -> beam.PCollection:
     """From blocks keyed by batch: (handle, its blocks)."""
     return blocks | JoinTo(handles | beam.Map(_keyed_handle))
+
+
+def _same(element: Any) -> Any:
+    return element
 
 
 def _keyed_handle(handle: Any) -> tuple[int, Any]:
