@@ -32,7 +32,7 @@ def draw(figures: dict[str, dict[str, tuple[float, float]]], path: Path) -> None
         ]
         bars.append((SHOWN[name], *min(peers)))
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "evenshard", "font.size": 10})
-    figure, axes = plt.subplots(figsize=(8, 0.36 * len(bars) + 0.9), schema="constrained")
+    figure, axes = plt.subplots(figsize=(8, 0.36 * len(bars) + 0.9), layout="constrained")
     captions, ratios, names = zip(*reversed(bars), strict=True)
     drawn = axes.barh(captions, ratios, color="#2f6db3", height=0.62)
     axes.bar_label(

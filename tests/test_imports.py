@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each may import those before it.
 LAYERS = [
-    *("version", "errors", "common", "storage", "format", "imaging", "stats", "readers"),
-    *("sources", "plan", "exports", "steps", "transforms", "pipeline"),
+    *("version", "errors", "common", "storage", "format", "imaging", "stats"),
+    *("sources", "plan", "exports", "steps", "readers", "transforms", "pipeline"),
 ]
 FILES = {
     ".".join(["evenshard", *path.relative_to(base).with_suffix("").parts]).removesuffix(".__init__"): path
@@ -62,3 +62,14 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_heavy_libraries_stay_in_their_folders(library, allowed):
     users = {layer(module) for module in INNER if library in {name.split(".")[0] for name in imports(module)}}
     assert users and users <= allowed
+
+
+def test_the_readers_need_nothing_of_a_build():
+    used = {
+        layer(other)
+        for module in INNER
+        if layer(module) == "readers"
+        for other in imports(module)
+        if other in INNER
+    }
+    assert not used & {"sources", "plan", "exports", "steps"}

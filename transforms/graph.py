@@ -5,7 +5,7 @@ from typing import Any
 import apache_beam as beam
 
 from evenshard.format.manifest import Shard
-from evenshard.steps import output, placing, publish
+from evenshard.steps import output, publish, writing
 from evenshard.steps.feeds import Feed
 from evenshard.steps.job import Job
 from evenshard.transforms.local_runner import Advance
@@ -56,7 +56,7 @@ class Finish(Step):
         known = One(summary), One(once(handles.pipeline, publish.gather_findings, job, *sides))
         if job.build.statistics_only:
             return once(handles.pipeline, publish.statistics_alone, job, One(plan), *known)
-        shards = (placed, summary, plan) | WriteShards(job)
+        shards = (placed, summary, plan, batches) | WriteShards(job)
         return once(handles.pipeline, publish.publish, job, Every(shards), *known)
 
 
@@ -64,15 +64,19 @@ class WriteShards(Step):
     """Regroups each batch's records by shard, and has each shard written by one worker."""
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        (placed, summary, plan), job = inputs, self.job
-        fragments = (
-            each(placed, placing.regroup, job, One(summary), many=True) | "ByShard" >> beam.GroupByKey()
+        (placed, summary, plan, batches), job = inputs, self.job
+        tasks = One(once(placed.pipeline, writing.share_out, job, One(plan), One(summary), Every(batches)))
+        blocks = (
+            each(placed, writing.regroup, job, One(summary), tasks, many=True)
+            | "ByShard" >> beam.GroupByKey()
         )
-        return each(fragments, publish.write, job, One(summary), One(plan), watch=_was_written, count=_count)
+        return each(
+            blocks, writing.write, job, One(summary), tasks, many=True, watch=_were_written, count=_count
+        )
 
 
-def _was_written(shard: Shard) -> Advance:
-    return "writing", shard.bytes, 0
+def _were_written(shards: list[Shard]) -> Advance:
+    return "writing", sum(shard.bytes for shard in shards), 0
 
 
 def _count(shard: Shard) -> None:

@@ -31,8 +31,8 @@ class Split(Step):
         near = inputs | FindNearCopies(job) if sought else None
         if job.build.split:
             near = near or once(handles.pipeline, copies.none, job)
-            choices, bridges = (handles, choices, inputs[1], near) | Divide(job)
-            findings += bridges
+            choices, more = (handles, choices, inputs[1], near) | Divide(job)
+            findings += more
         batches = each(choices, splitting.with_splits, job, summary)
         if sought:
             seen = each(batches, copies.sightings, job, summary, One(near))
@@ -47,24 +47,25 @@ def _with_no_choices(handle: BatchHandle) -> tuple[BatchHandle, list[Any]]:
 class Divide(Step):
     """--split. From handles, the same with their pins, the summary and the Copies: each handle with its choices.
 
-    With --update, also the records that link two splits.
+    Also the Joins, and with --update the records that link two splits.
     """
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> tuple[beam.PCollection, list[beam.PCollection]]:
         (handles, pinned), (summary, near), job = inputs[:2], map(One, inputs[2:]), self.job
         pairs = []
-        if job.build.group_by or job.takes_records:
+        if job.build.group_by or job.source.kind in ("table", "arrays"):
             by_content = each(handles, splitting.grouped_copies, job, summary, near, many=True)
-            pairs = [Every(each(by_content | "ByContent" >> beam.GroupByKey(), splitting.find_links, job))]
-        groups = One(once(handles.pipeline, splitting.join_links, job, *pairs))
-        candidates = each(pinned, splitting.split_candidates, job, summary, near, groups, many=True)
+            pairs = [
+                Every(each(by_content | "ByContent" >> beam.GroupByKey(), splitting.find_links, job, summary))
+            ]
+        joins = once(handles.pipeline, splitting.join_links, job, *pairs)
+        candidates = each(pinned, splitting.split_candidates, job, summary, near, One(joins), many=True)
         buckets = candidates | "ByUnit" >> beam.GroupByKey()
         surveys = each(buckets, splitting.survey, job, summary)
         allotted = once(handles.pipeline, splitting.allot, job, Every(surveys), summary, many=True)
         choices = each(candidates | JoinTo(allotted), splitting.assign_splits, job, summary, many=True)
-        return choices | JoinToBatches(handles), [
-            each(buckets, splitting.bridges, job)
-        ] if job.build.update else []
+        bridges = [each(buckets, splitting.bridges, job)] if job.build.update else []
+        return choices | JoinToBatches(handles), [joins, *bridges]
 
 
 class FindNearCopies(Step):

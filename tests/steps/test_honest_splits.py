@@ -281,3 +281,15 @@ def test_advice_can_be_pasted(tmp_path):
         tmp_path / "ds",
     ]
     assert command("table", *flags).returncode == 0 and evenshard.open(tmp_path / "ds").classes == ["0", "1"]
+
+
+def test_a_licence_in_every_row_makes_no_copies_of_them(tmp_path):
+    rows = [f"{n // 2},{'free to use and to share ' * 5},{n % 2}" for n in range(100)]
+    manifest = build(table(tmp_path / "t.csv", rows), tmp_path / "ds", **SPLIT)
+    assert manifest["splits"]["validation"]["records"] == 30 and "boilerplate" in " ".join(
+        manifest["guesses"]
+    )
+    train, validation = (
+        {record["id"] for record in evenshard.open(tmp_path / "ds", s)} for s in manifest["splits"]
+    )
+    assert not train & validation

@@ -4,22 +4,21 @@ A build asks for the records' lengths long before their bytes, so the bytes are 
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from evenshard.common import columns
-from evenshard.format.interleave import Lookup, fused
+from evenshard.format.interleave import FEW, Lookup, prefixed
 from evenshard.format.rope import Rope
 
 # Field tags in Feature.
 BYTES, FLOAT, INT64 = b"\x0a", b"\x12", b"\x1a"
-_FEW = 4  # rows for each distinct value, from which a table of whole entries is quicker than encoding each
 
 
 def examples(features: Iterable[Rope]) -> Rope:
-    return fused(_prefixed(Rope.concat(features), _first_field))
+    return prefixed(Rope.concat(features), _first_field)
 
 
 def feature(key: str, column: columns.Column) -> Rope:
@@ -50,7 +49,7 @@ def _list_feature(key: str, array: pa.Array, null: np.ndarray | None) -> Rope:
         ends = columns.offsets_of(_varint_sizes(integers))[starts]
         body = Rope((lambda: columns.binary(_varints(integers), ends),), np.diff(ends))
         return _entry(key, INT64, body, null)
-    data, ends = columns.unbinary(_prefixed(Rope.of(values), _first_field).joined())
+    data, ends = columns.unbinary(prefixed(Rope.of(values), _first_field).joined())
     return _entry(key, BYTES, Rope.of(columns.binary(data, ends[starts])), null, delimited=True)
 
 
@@ -64,7 +63,7 @@ def _float_feature(key: str, values: pa.Array, counts: np.ndarray, null: np.ndar
 
 def _integer_feature(key: str, values: np.ndarray, null: np.ndarray | None) -> Rope:
     least, most = (int(values.min()), int(values.max())) if len(values) else (0, 0)
-    if null is None and (most - least + 1) * _FEW <= len(values):
+    if null is None and (most - least + 1) * FEW <= len(values):
         return Lookup(_integer_feature(key, least + np.arange(most - least + 1), None), values - least).rope()
     present, sizes = values if null is None else values[~null], _varint_sizes(values)
     sizes = sizes if null is None else sizes * ~null
@@ -79,7 +78,7 @@ def bytes_feature(key: str, value: Rope, null: np.ndarray | None = None) -> Rope
 
 def bytes_list_feature(key: str, values: list[Rope]) -> Rope:
     """The same number of bytes values in every record."""
-    return _entry(key, BYTES, Rope.concat(_prefixed(v, _first_field) for v in values), None, delimited=True)
+    return _entry(key, BYTES, Rope.concat(prefixed(v, _first_field) for v in values), None, delimited=True)
 
 
 def float_entry(key: str) -> bytes:
@@ -96,17 +95,7 @@ def _entry(
     keep_empty: bool = False,
 ) -> Rope:
     """One entry of the Features map. All that comes before the values depends on their length alone."""
-    return _prefixed(body, functools.partial(_entry_head, key, kind, delimited, keep_empty), null)
-
-
-def _prefixed(body: Rope, prefix: Callable[[int], bytes], null: np.ndarray | None = None) -> Rope:
-    """As `Rope.prefixed`. Where lengths lie close together, a table gives the prefixes, and only on demand."""
-    lengths = body.lengths if null is None else np.where(null, -1, body.lengths)
-    least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
-    if least == most or (most - least) * _FEW > len(lengths):
-        return body.prefixed(prefix, null)
-    heads = Rope.of(pa.array(list(map(prefix, range(least, most + 1)))))
-    return Rope.concat([Lookup(heads, lengths - least).rope(), body])
+    return prefixed(body, functools.partial(_entry_head, key, kind, delimited, keep_empty), null)
 
 
 @functools.lru_cache(1 << 16)

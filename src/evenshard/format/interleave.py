@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from evenshard.common import columns
 from evenshard.format.rope import FETCHED_SINGLY, FileRange, Rope
 
+FEW = 4  # rows for each distinct value, from which a table of whole entries is quicker than encoding each
 _MANY = 8  # pieces
 _SHORT = 100  # bytes a piece, on average; longer ones cost more to copy once more than to join
 
@@ -28,6 +29,16 @@ class Lookup:
 
     def rope(self) -> Rope:
         return Rope((self,), self.table.lengths.take(self.rows))
+
+
+def prefixed(body: Rope, prefix: Callable[[int], bytes], null: np.ndarray | None = None) -> Rope:
+    """As `Rope.prefixed`. Where lengths lie close together, a table gives the prefixes, and only on demand."""
+    lengths = body.lengths if null is None else np.where(null, -1, body.lengths)
+    least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    if least == most or (most - least) * FEW > len(lengths):
+        return body.prefixed(prefix, null)
+    heads = Rope.of(pa.array(list(map(prefix, range(least, most + 1)))))
+    return Rope.concat([Lookup(heads, lengths - least).rope(), body])
 
 
 def fused(rope: Rope) -> Rope:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.common import columns
+from evenshard.format.interleave import fused, prefixed
 from evenshard.format.rope import Rope
 
 HEAD = 12
@@ -30,14 +31,14 @@ def head(length: int) -> bytes:
 
 def framed(payloads: Rope) -> Rope:
     """Whole records, but for the last checksum, which `seal` fills in once the bytes are at hand."""
-    return payloads.prefixed(head).suffixed(bytes(4))
+    return fused(prefixed(payloads, head).suffixed(bytes(4)))
 
 
 def payload_crcs(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """What the last four bytes should be, for each of the records that lie end to end in `data`."""
     view, value = memoryview(data.data), google_crc32c.value
-    bounds = zip((offsets[:-1] + HEAD).tolist(), (offsets[1:] - 4).tolist(), strict=True)
-    crcs = np.array([value(view[start:stop]) for start, stop in bounds], np.uint32)
+    payloads = map(view.__getitem__, map(slice, (offsets[:-1] + HEAD).tolist(), (offsets[1:] - 4).tolist()))
+    crcs = np.fromiter(map(value, payloads), np.uint32, len(offsets) - 1)
     return (crcs >> 15 | crcs << 17) + np.uint32(_MASK_DELTA)
 
 

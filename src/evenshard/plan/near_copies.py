@@ -127,9 +127,14 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return covariance(a, b) / np.sqrt(covariance(a, a) * covariance(b, b))
 
 
+def are_too_many(sizes: np.ndarray, records: int) -> np.ndarray:
+    """Which sets of these sizes are too large to be copies."""
+    return (sizes > _CHAIN_FILES) & (sizes > _CHAIN_SHARE * records)
+
+
 def sets_of(pairs: np.ndarray, records: int) -> tuple[Links, np.ndarray]:
     """The sets of near copies; and, sorted, the contents in chains too long to be copies: look-alikes."""
     links = connect(pairs)
     _, which, sizes = np.unique(links.leaders, return_inverse=True, return_counts=True)
-    chained = ((sizes > _CHAIN_FILES) & (sizes > _CHAIN_SHARE * records))[which]
+    chained = are_too_many(sizes, records)[which]
     return Links(links.members[~chained], links.leaders[~chained]), links.members[chained]

@@ -57,9 +57,7 @@ def records_job(
     options = msgspec.to_builtins(stored.public() | (source.public() if source else {}) | build.public())
     kind = "arrays" if source and source.kind == "arrays" else "table"
     build, work = dataclasses.replace(build, map=None), work or work_folder(output, local)
-    return Job(
-        RecordsSource(stored, build, kind), build, output, work, options, (), local, takes_records=True
-    )
+    return Job(RecordsSource(stored, build, kind), build, output, work, options, (), local)
 
 
 def jobs(

@@ -36,7 +36,6 @@ class Job:
     # The local runner keeps every shuffle in memory, so there blocks wait in files.
     local: bool
     reads_shards: bool = False  # its inputs are TFRecords, which a dataset at the output may be among
-    takes_records: bool = False  # the user's, which may have groups and images whatever the options say
 
     @staticmethod
     def of(source: SourceOptions, build: Build, output: str, local: bool, work: str | None = None) -> "Job":

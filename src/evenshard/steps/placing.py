@@ -1,4 +1,4 @@
-"""The steps that give each record a shard and a position, and send it there."""
+"""The steps that give each record a shard and a position."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -12,10 +12,8 @@ from evenshard.errors import DataError
 from evenshard.format import tfrecord
 from evenshard.format.rope import Rope
 from evenshard.plan import duplicates, partitions
-from evenshard.steps import shard_fragments
 from evenshard.steps.dataset_summary import DatasetSummary
-from evenshard.steps.inspection import ROW_DATA, BatchHandle
-from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
+from evenshard.steps.job import Job, Keyed, KeyGroup, receive_rows
 from evenshard.steps.references import Assigned, load_refs
 
 
@@ -100,14 +98,3 @@ def place(job: Job, part: KeyGroup, plan: partitions.Plan) -> Keyed:
     """The shard and position of each record in one part, by batch."""
     places = partitions.place(part[0], receive_rows(part[1], partitions.REFERENCE), plan, job.build.shuffle)
     return job.send_rows(partitions.grouped(places, places["batch"]))
-
-
-def regroup(job: Job, batch: tuple[BatchHandle, Iterable[ShuffleBlock]], summary: DatasetSummary) -> Keyed:
-    """One batch's records, by shard."""
-    handle, blocks = batch
-    refs, (row_data, mapped) = load_refs(summary, handle).table, handle.mapped_row_data()
-    records = tfrecord.framed(_encode(job, summary, refs, row_data))
-    if job.local and mapped:
-        records = records.left_in(handle.path + ROW_DATA, mapped)
-    found = shard_fragments.cut(records, refs["name"], receive_rows(blocks, partitions.PLACE))
-    return list(zip(found, job.send(list(found.values())), strict=True))

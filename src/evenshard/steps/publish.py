@@ -1,15 +1,17 @@
-"""The last steps: shards are written, described, and put in place."""
+"""The last steps: the staged dataset is described, and put in place."""
 
 import dataclasses
 import functools
 import json
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from evenshard import storage
+from evenshard.common.formatting import counted
 from evenshard.format import inventory
 from evenshard.format.manifest import (
     FORMAT,
@@ -19,28 +21,21 @@ from evenshard.format.manifest import (
     Manifest,
     Shard,
     Split,
-    shard_name,
     to_json,
 )
 from evenshard.plan import partitions
 from evenshard.stats.accumulators import merge
-from evenshard.steps import output, writer
+from evenshard.steps import output
 from evenshard.steps.copies import CopiesReport
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle, Listed
-from evenshard.steps.job import Job, KeyGroup
+from evenshard.steps.job import Job
 from evenshard.steps.measuring import SplitStatistics
 from evenshard.steps.placing import Duplicates
 from evenshard.steps.references import load_refs
+from evenshard.steps.splitting import Joins
 
 _SHOWN_BRIDGES = 100
-
-
-def write(job: Job, shard: KeyGroup, summary: DatasetSummary, plan: partitions.Plan) -> Shard:
-    (number, pieces), whole = shard, plan.counts
-    split = whole.split_of(number)
-    name = shard_name(list(summary.splits)[split], number - whole.first_shard[split], whole.shards(split))
-    return writer.write_shard(job, summary.staged(job), name, pieces)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +46,7 @@ class Findings:
     duplicates: list[Duplicates]
     near_copies: CopiesReport | None
     update: dict[str, Any]
+    guesses: list[str]
     handles: list[BatchHandle]  # in order, the listing's first
 
 
@@ -62,19 +58,29 @@ def gather_findings(
     listed: Listed,
     others: Iterable[Any],
 ) -> Findings:
-    """`others` are the Duplicates, and where there are any, the CopiesReport and an update's counts and bridges."""
-    others, ordered = list(others), sorted([listed.handle, *handles], key=lambda handle: handle.index)
-    update: dict[str, Any] = next((each for each in others if isinstance(each, dict)), {})
-    if bridges := sorted(
-        row for each in others if isinstance(each, np.ndarray) for row in each[["batch", "row"]].tolist()
-    ):
-        names = functools.lru_cache(1)(lambda batch: load_refs(summary, ordered[batch + 1]).table["name"])
-        shown = [names(batch)[row].as_py() for batch, row in bridges[:_SHOWN_BRIDGES]]
-        update = update | {"linking": len(bridges), "linking_names": shown}
-    near = next((each for each in others if isinstance(each, CopiesReport)), None)
+    """`others` are told by their types: Duplicates, a CopiesReport, Joins, and an update's counts and bridges."""
+    by_type = defaultdict(list)
+    for each in others:
+        by_type[type(each)].append(each)
+    ordered = sorted([listed.handle, *handles], key=lambda handle: handle.index)
+    update = (by_type[dict] or [{}])[0] | _linking(summary, ordered[1:], by_type[np.ndarray])
+    guesses = [
+        f"taken for boilerplate, not for copies: {counted(count, 'large value')} that over 1% of the rows have"
+        for joins in by_type[Joins]
+        if (count := len(joins.boilerplate))
+    ]
     return Findings(
-        described, [each for each in others if isinstance(each, Duplicates)], near, update, ordered
+        described, by_type[Duplicates], next(iter(by_type[CopiesReport]), None), update, guesses, ordered
     )
+
+
+def _linking(
+    summary: DatasetSummary, handles: list[BatchHandle], bridges: list[np.ndarray]
+) -> dict[str, Any]:
+    places = sorted(place for rows in bridges for place in rows[["batch", "row"]].tolist())
+    names = functools.lru_cache(1)(lambda batch: load_refs(summary, handles[batch]).table["name"])
+    shown = [names(batch)[row].as_py() for batch, row in places[:_SHOWN_BRIDGES]]
+    return {"linking": len(places), "linking_names": shown} if places else {}
 
 
 def publish(job: Job, shards: Iterable[Shard], summary: DatasetSummary, findings: Findings) -> Manifest:
@@ -119,7 +125,7 @@ def publish(job: Job, shards: Iterable[Shard], summary: DatasetSummary, findings
         rejected=kinds.get("rejected", 0) + kinds.get("unlabelled", 0),
         repairs=dict(sorted(summary.totals["repairs"].items())),
         skipped=dict(sorted(summary.totals["skipped"].items())),
-        guesses=tuple(sorted(summary.totals["guesses"])),
+        guesses=tuple(sorted([*summary.totals["guesses"], *findings.guesses])),
         update=findings.update,
         input_bytes=summary.totals["input_bytes"],
     )

@@ -27,8 +27,17 @@ class Assigned:
 class Refs:
     """A saved batch's references, with what the summary adds. Each part is worked out when it is asked for."""
 
-    def __init__(self, summary: DatasetSummary, handle: BatchHandle) -> None:
-        self._summary, self._handle, self.saved = summary, handle, handle.refs()
+    def __init__(
+        self,
+        summary: DatasetSummary,
+        handle: BatchHandle,
+        rows: np.ndarray | None = None,
+        only: tuple[str, ...] = (),
+    ) -> None:
+        """Of all rows and columns, unless some are named."""
+        saved = handle.refs()
+        saved = saved.select([key for key in only if key in saved.column_names]) if only else saved
+        self._summary, self._handle, self.saved = summary, handle, saved if rows is None else saved.take(rows)
 
     def __len__(self) -> int:
         return len(self.saved)

@@ -1,30 +1,36 @@
-"""A piece is what one batch has for one shard, in the shard's order.
+"""A fragment is what one batch has for one run of shards, in their order.
 
-Its records are already encoded and framed, as segments: bytes that travel in the piece, or references to bytes
+Its records are already encoded and framed, as segments: bytes that travel in the fragment, or references to bytes
 that are still in their files.
 """
 
 import dataclasses
 import functools
+import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
+from evenshard import storage
 from evenshard.common import columns
 from evenshard.format.rope import FileRange, Rope, join
 from evenshard.steps.job import ShuffleBlock, receive, receive_all
+from evenshard.steps.writer import Records, Window
 
 _RECORD = np.dtype([("position", "<u4"), ("name", "<u4"), ("segments", "<u4")])
 _SEGMENT = np.dtype([("size", "<u4"), ("path", "<u4")])  # the path's length: 0 where the bytes travel
 _SOURCE = np.dtype([("offset", "<i8"), ("hash", "<u8")])  # for each segment that has a path
 _SECTIONS = struct.Struct("<5Q")  # sizes of: records, names, segments, sources, paths. The bytes follow.
+_WINDOW = 4 << 20
+_REMOTE_WINDOW = 32 << 20  # enough requests at once to hide their latency
+_STRETCH = 16 << 20  # of carried bytes, which are read from every fragment at once
 
 
 def cut(records: Rope, names: columns.Column, places: np.ndarray) -> dict[int, list[Any]]:
-    """The buffers of each shard's piece. `places` has one for each record."""
+    """The buffers of each shard's fragment. `places` has one for each record."""
     places = places.take(np.argsort(places["shard"].astype(np.int64) << 32 | places["position"]))
     count, rows = len(places), places["row"]
     strands = [strand.take(rows) for strand in records.segments()]
@@ -55,23 +61,23 @@ def cut(records: Rope, names: columns.Column, places: np.ndarray) -> dict[int, l
     ]
     bounds = columns.runs(places["shard"])
     views = [(memoryview(data.data), offsets[bounds].tolist()) for data, offsets in sections]
-    pieces = {}
+    fragments = {}
     for i, shard in enumerate(places["shard"][bounds[:-1]].tolist()):
         chunks = [view[ends[i] : ends[i + 1]] for view, ends in views]
-        pieces[shard] = [_SECTIONS.pack(*map(len, chunks[:-1])), *chunks]
-    return pieces
+        fragments[shard] = [_SECTIONS.pack(*map(len, chunks[:-1])), *chunks]
+    return fragments
 
 
 @dataclasses.dataclass(frozen=True)
 class Fragments:
-    """All pieces of one shard, end to end. The bytes that they carry stay on the disk."""
+    """All fragments of one shard, end to end. The bytes that they carry stay on the disk."""
 
     records: np.ndarray  # _RECORD
     names: pa.Array
     segments: np.ndarray  # _SEGMENT
     sources: np.ndarray  # _SOURCE
     paths: pa.Array
-    files: list[str]  # where each piece's bytes are,
+    files: list[str]  # where each fragment's bytes are,
     starts: np.ndarray  # from which offset,
     first_segment: np.ndarray  # and its first segment; then one past the last
 
@@ -109,7 +115,7 @@ class Fragments:
 
     @functools.cached_property
     def carried_offsets(self) -> np.ndarray:
-        """Of each segment among the bytes that the pieces carry."""
+        """Of each segment among the bytes that the fragments carry."""
         return columns.offsets_of(np.where(self.segments["path"] > 0, 0, self.segments["size"]))
 
     @functools.cached_property
@@ -118,11 +124,51 @@ class Fragments:
         return np.cumsum(self.segments["path"] > 0) - 1
 
     def carried(self, segments: np.ndarray) -> pa.Array:
-        """The bytes of these segments, which ascend. Those of a stretch of the shard take one read a piece."""
+        """The bytes of these segments, which ascend. Those of a stretch of the shard take one read a fragment."""
         at = self.carried_offsets
         bounds = np.searchsorted(segments, self.first_segment)
-        pieces = np.flatnonzero(np.diff(bounds))
-        first, last = at[segments[bounds[pieces]]], at[segments[bounds[pieces + 1] - 1] + 1]
-        starts = self.starts[pieces] + first - at[self.first_segment[pieces]]
-        data = receive_all([self.files[p] for p in pieces.tolist()], starts.tolist(), (last - first).tolist())
+        fragments = np.flatnonzero(np.diff(bounds))
+        first, last = at[segments[bounds[fragments]]], at[segments[bounds[fragments + 1] - 1] + 1]
+        starts = self.starts[fragments] + first - at[self.first_segment[fragments]]
+        data = receive_all(
+            [self.files[p] for p in fragments.tolist()], starts.tolist(), (last - first).tolist()
+        )
         return columns.binary(data, columns.offsets_of(at[segments + 1] - at[segments]))
+
+
+def records_of(blocks: Iterable[ShuffleBlock], spool: IO[bytes]) -> Records:
+    """Fragments that come in memory wait in `spool`, a file with a name."""
+    fragments = Fragments.of(blocks, spool)
+    return Records(fragments.records["position"], functools.partial(_windows, fragments))
+
+
+def _windows(fragments: Fragments, order: np.ndarray) -> Iterator[Window]:
+    bounds = columns.offsets_of(fragments.records["segments"])
+    sizes = np.add.reduceat(fragments.segments["size"], bounds[:-1], dtype=np.int64)[order]
+    first, last = bounds[order], bounds[order + 1]  # of each record's segments
+    remote = len(fragments.paths) and storage.is_remote(os.fsdecode(fragments.paths[0].as_py()))
+    at, names = fragments.carried_offsets, fragments.names.take(order)
+    for begin, end in columns.batches(at[last] - at[first], _STRETCH, len(sizes)):
+        counts, own = last[begin:end] - first[begin:end], sizes[begin:end]
+        ends = columns.offsets_of(counts)
+        segments = np.arange(ends[-1]) + np.repeat(first[begin:end] - ends[:-1], counts)
+        ascending, rank = np.argsort(segments), np.empty(len(segments), np.int64)
+        rank[ascending] = np.arange(len(segments))
+        carried = fragments.carried(segments[ascending])
+        for start, stop in columns.batches(own, _REMOTE_WINDOW if remote else _WINDOW, len(own)):
+            chosen = slice(ends[start], ends[stop])
+            data = _filled(fragments, segments[chosen], carried.take(rank[chosen]))
+            yield Window(data, own[start:stop], names[begin + start : begin + stop])
+
+
+def _filled(fragments: Fragments, segments: np.ndarray, carried: pa.Array) -> np.ndarray:
+    """The segments end to end, with those that were not carried fetched from their files."""
+    holes = np.flatnonzero(fragments.segments["path"][segments])
+    if not len(holes):
+        return columns.unbinary(carried)[0]
+    rows, sizes = fragments.source_of[segments[holes]], fragments.segments["size"][segments[holes]]
+    sources, parts = fragments.sources[rows], carried.to_pylist()
+    fetched = FileRange(fragments.paths.take(rows), sources["offset"], sizes, sources["hash"]).fetch()
+    for hole, content in zip(holes.tolist(), fetched, strict=True):
+        parts[hole] = content
+    return np.frombuffer(bytearray().join(parts), np.uint8)

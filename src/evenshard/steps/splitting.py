@@ -1,5 +1,6 @@
 """The steps that give each record its split."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Iterable
 
@@ -10,16 +11,24 @@ import pyarrow.compute as pc
 from evenshard.common import columns
 from evenshard.common.hashing import hash_texts, mix
 from evenshard.common.split_names import TRAIN
-from evenshard.plan import partitions, splitting
-from evenshard.plan.links import Links, connect
+from evenshard.plan import near_copies, partitions, splitting
+from evenshard.plan.links import Links, connect, positions_in
 from evenshard.steps.copies import Copies
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
 from evenshard.steps.references import Assigned, Refs, load_refs
 
-_TIE = np.dtype([("content", "<u8"), ("group", "<u8")])
+_TIE = np.dtype([("content", "<u8"), ("group", "<u8"), ("origin", "<u8")])
 WithChoices = tuple[BatchHandle, Iterable[ShuffleBlock]]  # of CHOICE
+
+
+@dataclasses.dataclass(frozen=True)
+class Joins:
+    groups: Links  # those that share a copy
+    boilerplate: (
+        np.ndarray
+    )  # sorted: large values that so many rows have, as a licence, that they tell no copy
 
 
 def ready_splits(summary: DatasetSummary, refs: pa.Table) -> np.ndarray:
@@ -53,44 +62,63 @@ def _ties(refs: Refs, copies: Copies) -> tuple[np.ndarray, np.ndarray]:
     return content, group_hashes(refs.saved["group"]) if "group" in have else none
 
 
+def _may_be_boilerplate(job: Job, summary: DatasetSummary) -> bool:
+    return job.source.kind != "records" and not summary.schema.image
+
+
 def grouped_copies(job: Job, handle: BatchHandle, summary: DatasetSummary, copies: Copies) -> Keyed:
     """Which groups hold which content, by content."""
-    if not summary.totals.get("grouped"):
+    if not (summary.totals.get("grouped") or _may_be_boilerplate(job, summary)):
         return []
     refs = load_refs(summary, handle)
+    if refs.get("content") is None:
+        return []
     content, group = _ties(refs, copies)
     rows = np.empty(len(content), _TIE)
-    rows["content"], rows["group"] = content, np.where(group, group, content)
+    rows["content"], rows["group"], rows["origin"] = content, np.where(group, group, content), _origins(refs)
     rows = rows[(content > 0) & (ready_splits(summary, refs.saved) < 0)]
     return job.send_rows(partitions.grouped(rows, rows["content"] % summary.buckets))
 
 
-def find_links(job: Job, bucket: KeyGroup) -> np.ndarray:
-    """Pairs of groups that share a picture."""
+def _origins(refs: Refs) -> np.ndarray:
+    return refs.identity if (origin := refs.get("origin")) is None else origin.to_numpy()
+
+
+def find_links(job: Job, bucket: KeyGroup, summary: DatasetSummary) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of groups that share a content; and the contents that are boilerplate."""
     rows = receive_rows(bucket[1], _TIE)
     rows = rows.take(np.argsort(rows["content"]))
+    common = np.empty(0, np.uint64)
+    if _may_be_boilerplate(job, summary):
+        inputs = np.unique(rows["content"] + mix(rows["origin"]), return_index=True)[1]
+        contents, counts = np.unique(rows["content"][inputs], return_counts=True)
+        common = contents[near_copies.are_too_many(counts, sum(summary.totals["records"].values()))]
+        rows = rows[positions_in(common, rows["content"]) < 0]
     linked = (rows["content"][1:] == rows["content"][:-1]) & (rows["group"][1:] != rows["group"][:-1])
-    return np.stack([rows["group"][1:][linked], rows["group"][:-1][linked]], axis=1)
+    return np.stack([rows["group"][1:][linked], rows["group"][:-1][linked]], axis=1), common
 
 
-def join_links(job: Job, pairs: Iterable[np.ndarray] = ()) -> Links:
-    return connect(np.concatenate([np.empty((0, 2), np.uint64), *pairs]))
+def join_links(job: Job, found: Iterable[tuple[np.ndarray, np.ndarray]] = ()) -> Joins:
+    pairs, common = zip((np.empty((0, 2), np.uint64), np.empty(0, np.uint64)), *found, strict=True)
+    return Joins(connect(np.concatenate(pairs)), np.sort(np.concatenate(common)))
 
 
 def split_candidates(
-    job: Job, batch: WithChoices, summary: DatasetSummary, copies: Copies, groups: Links
+    job: Job, batch: WithChoices, summary: DatasetSummary, copies: Copies, joins: Joins
 ) -> Keyed:
     """The records that `--split` divides, by bucket. A unit is never parted."""
     handle, pins = batch[0], receive_rows(batch[1], splitting.CHOICE)
     refs = load_refs(summary, handle)
     content, group = _ties(refs, copies)
-    origin = refs.saved["origin"].to_numpy() if "origin" in refs.saved.column_names else refs.identity
+    origin = _origins(refs)
+    if len(joins.boilerplate):  # such rows are copies only if all their values are equal
+        content = np.where(positions_in(joins.boilerplate, content) < 0, content, _whole_rows(refs, origin))
     rows = partitions.made(
         splitting.CANDIDATE,
         batch=handle.index,
         row=np.arange(len(origin)),
         key=mix(refs.identity, 2 * job.build.seed),
-        unit=groups.leader_of(np.where(group, group, np.where(content, content, origin))),
+        unit=joins.groups.leader_of(np.where(group, group, np.where(content, content, origin))),
         stratum=refs.stratum,
         pinned=splitting.FREE,
     )
@@ -98,6 +126,11 @@ def split_candidates(
     if "split" in refs.saved.column_names:
         rows = rows[ready_splits(summary, refs.saved) < 0]
     return job.send_rows(partitions.grouped(rows, rows["unit"] % summary.buckets))
+
+
+def _whole_rows(refs: Refs, origin: np.ndarray) -> np.ndarray:
+    """Records that were made from an input stay with it."""
+    return np.where(origin == refs.identity, refs.saved["hash"].to_numpy(), origin)
 
 
 def survey(job: Job, bucket: KeyGroup, summary: DatasetSummary) -> splitting.Survey:

@@ -75,6 +75,16 @@ def create(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
     return _store(path).create(path)
 
 
+def write_back(file: IO[bytes]) -> None:
+    """Sends what has been written of a local file on to the disk, and frees the pages that are there already.
+
+    The next write then takes those pages. Fresh ones cost several times as much, and `sync` has little to wait for.
+    """
+    if hasattr(os, "posix_fadvise") and isinstance(file, io.BufferedWriter):
+        file.flush()
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write(path: str, *chunks: Any) -> None:
     with create(path) as file:
         for chunk in chunks:

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from evenshard.storage.base import Info, PinnedPath, ReadAt, changed_error, is_machine_failure, open_at_once
@@ -17,8 +17,6 @@ from evenshard.storage.base import Info, PinnedPath, ReadAt, changed_error, is_m
 MAX_DEPTH = 100
 _AT_ONCE = 64  # reads that the disk is asked for together, and so the most files open
 _NEXT = 4096  # a range this near after another is read ahead by the system itself
-_SHARD = ".tfrecord"
-_SYNC_FILE_RANGE_WRITE = 2  # from fcntl.h
 Lineage = frozenset[tuple[int, int]]  # device and inode of a folder and of all that it was reached through
 
 
@@ -76,11 +74,6 @@ class LocalStore:
     def create(self, path: str) -> Iterator[IO[bytes]]:
         with _replacing(path, path) as partial, open(partial, "wb") as file:
             yield file
-            # The disk takes a shard while the next is made, which leaves `sync` little to wait for.
-            # Other large files are scratch, and are best deleted before they reach it.
-            if path.endswith(_SHARD) and (start_writing := _sync_file_range()):
-                file.flush()
-                start_writing(file.fileno(), 0, 0, _SYNC_FILE_RANGE_WRITE)
 
     def sync(self, paths: Sequence[str]) -> None:
         from concurrent.futures import ThreadPoolExecutor  # open_tar starts without it
@@ -215,17 +208,6 @@ def _sync(path: str) -> None:
             raise OSError(error.errno, error.strerror, path) from None
     finally:
         os.close(descriptor)
-
-
-@functools.cache
-def _sync_file_range() -> Callable[[int, int, int, int], int] | None:
-    """Linux's call that starts writing a file to the disk, and does not wait."""
-    import ctypes
-
-    function = getattr(ctypes.CDLL(None), "sync_file_range", None)
-    if function:
-        function.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
-    return function
 
 
 def _read_together(ranges: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]:

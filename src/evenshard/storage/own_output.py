@@ -11,7 +11,7 @@ _SHARD = r"[a-z][a-z0-9_]*-\d{5}-of-\d{5}"
 # Only a file of such a name has its folder looked at. The user's own files beside them stay data.
 _WRITTEN = re.compile(
     rf"/(?:transform/.+|{_SHARD}\.tfrecord|[a-z]+/{_SHARD}\.(?:idx|arrow)|(?:[a-z]+/)?\w+\.pb"
-    r"|(?:manifest|statistics|dataset_info|features)\.json|rejects\.jsonl|report\.html|[^/]+\.(?:pbtxt|labels\.txt))$"
+    r"|(?:manifest|statistics|dataset_info|features)\.json|(?:rejects|near_copies)\.jsonl|inventory/\d+\.arrow|report\.html|[^/]+\.(?:pbtxt|labels\.txt))$"
 )
 _SUFFIXES = (".tfrecord", ".idx", ".arrow", ".pb", ".pbtxt", ".json", ".jsonl", ".html", ".labels.txt")
 

@@ -112,7 +112,7 @@ class RecordSource:
             if len(set(known)) == 1 and (self.build.split or known[0] == TRAIN):
                 return given
             return [told or split for told, split in zip(given, known, strict=True)]
-        splits = splits_of_files(names, given, alone=not self.build.split)
+        splits = splits_of_files(names, given, alone=not self.build.split, strict=not self.build.resplit)
         notes.guesses += split_guesses(names, given, splits)
         return splits
 
