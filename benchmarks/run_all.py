@@ -12,7 +12,7 @@ from pathlib import Path
 from harness import HERE, Case, run_case
 
 PAGE = HERE.parent / "docs" / "benchmarks.md"
-AREAS = ("images", "boxes", "tables", "readers", "stores", "tars", "buckets")
+AREAS = ("images", "pipeline", "boxes", "tables", "readers", "stores", "tars", "buckets")
 HEAD = "| Case | Work | Contender | Seconds | Ratio | Peak MB |\n|---|---|---|--:|--:|--:|\n"
 
 

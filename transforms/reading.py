@@ -43,7 +43,7 @@ class Inspect(Step):
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> Inspected:
         job, pipeline, staged = self.job, inputs[0].pipeline, self.staged
-        first_pass = {} if staged else {"watch": _to_read, "count": _count_listed}
+        first_pass: dict[str, Any] = {} if staged else {"watch": _to_read, "count": _count_listed}
         arranged = once(pipeline, inspection.arrange, job, *map(Every, inputs), many=True, **first_pass)
         tasks, listed = arranged | beam.Partition(_is_listed, 2)
         tasks = tasks | "KeyTasks" >> beam.Map(_as_pair) | Spread()

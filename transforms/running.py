@@ -1,8 +1,9 @@
 """The few shapes that all of evenshard's transforms are made of."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
@@ -27,7 +28,8 @@ class Step(beam.PTransform):
         return IOTypeHints.empty()  # Beam would warn of each tuple of PCollections
 
 
-class _How(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _How:
     once: bool
     many: bool = False  # the function gives any number of results
     watch: Watch | None = None  # for the local progress bar
@@ -45,7 +47,7 @@ class _Call(beam.DoFn):
     def __init__(self, pipeline: beam.Pipeline, function: Callable[..., Any], job: Job, how: _How) -> None:
         self.runner = LocalRunner.id_of(pipeline)
         self.function, self.job = function, job
-        self.once, self.many, self.watch, self.count = how
+        self.once, self.many, self.watch, self.count = how.once, how.many, how.watch, how.count
 
     def __dir__(self) -> list[str]:
         return ["process"]  # Beam reads the signature of every method, several times over, in search of state
