@@ -72,6 +72,7 @@ def crops_tf(folder: Path, output: Path, count: int = 20_000) -> dict[str, Comma
     return {
         "evenshard .tf()": script("read_crops", "ours_tf", dataset, "224"),
         "hand-tuned tf.data": script("read_crops", "tf_data", dataset, "224"),
+        "the same, with our pixels' quality": script("read_crops", "tf_data_exact", dataset, "224"),
     }
 
 

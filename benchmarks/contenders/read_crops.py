@@ -4,6 +4,7 @@ PyTorch's readers and DALI give the channels first, and tf.data's last.
 """
 
 import glob
+import importlib
 import os
 import sys
 import time
@@ -37,9 +38,10 @@ def ours_tf(folder: str, side: int) -> Any:
 
 def dali(folder: str, side: int) -> Iterator[Any]:
     """On the CPU, from the same shards. It decodes only the crop, and its batches stay in its own memory."""
-    from nvidia.dali import fn, pipeline_def, tfrecord, types
+    library = importlib.import_module("nvidia.dali")  # its stubs refuse its own documented calls
+    fn, tfrecord, types = library.fn, importlib.import_module("nvidia.dali.tfrecord"), library.types
 
-    @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
+    @library.pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
     def graph() -> Any:
         record = fn.readers.tfrecord(
             path=sorted(glob.glob(f"{folder}/train-*")),
@@ -66,8 +68,8 @@ def dali(folder: str, side: int) -> Iterator[Any]:
     return (pipeline.run() for _ in range(pipeline.epoch_size("reader") // BATCH))
 
 
-def tf_data(folder: str, side: int) -> Any:
-    """With TensorFlow's faster defaults: the inexact JPEG method, and a resize that skips pixels."""
+def tf_data(folder: str, side: int, exact: bool = False) -> Any:
+    """With TensorFlow's faster defaults, the inexact JPEG method and a resize that skips pixels, unless `exact`."""
     import tensorflow as tf
 
     spec = {
@@ -85,8 +87,9 @@ def tf_data(folder: str, side: int) -> Any:
             max_attempts=10,
             use_image_if_no_bounding_boxes=True,
         )
-        crop = tf.io.decode_and_crop_jpeg(record["image/encoded"], tf.concat([corner[:2], size[:2]], 0), 3)
-        image = tf.image.random_flip_left_right(tf.image.resize(crop, (side, side)))
+        window, method = tf.concat([corner[:2], size[:2]], 0), "INTEGER_ACCURATE" if exact else ""
+        crop = tf.io.decode_and_crop_jpeg(record["image/encoded"], window, 3, dct_method=method)
+        image = tf.image.random_flip_left_right(tf.image.resize(crop, (side, side), antialias=exact))
         return (image - MEAN) / STD, record["image/class/label"]
 
     auto = tf.data.AUTOTUNE
@@ -94,6 +97,10 @@ def tf_data(folder: str, side: int) -> Any:
     records = shards.interleave(tf.data.TFRecordDataset, num_parallel_calls=auto, deterministic=False)
     images = records.shuffle(1000).map(decode, num_parallel_calls=auto, deterministic=False)
     return images.batch(BATCH).prefetch(auto)
+
+
+def tf_data_exact(folder: str, side: int) -> Any:
+    return tf_data(folder, side, exact=True)
 
 
 def image_folder(folder: str, side: int, mode: str = "RGB") -> Any:
@@ -117,7 +124,8 @@ def image_folder_rgba(folder: str, side: int) -> Any:
 
 if __name__ == "__main__":
     makers = {
-        make.__name__: make for make in (ours_torch, ours_tf, dali, tf_data, image_folder, image_folder_rgba)
+        make.__name__: make
+        for make in (ours_torch, ours_tf, dali, tf_data, tf_data_exact, image_folder, image_folder_rgba)
     }
     batches = makers[sys.argv[1]](sys.argv[2], int(sys.argv[3]))
     start = time.perf_counter()

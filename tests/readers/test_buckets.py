@@ -212,7 +212,7 @@ ALL = list(range(120))
 def test_a_damaged_file_in_the_cache_is_fetched_again(small, tmp_path, damage):
     assert small() == ALL
     first, second, _ = cached(tmp_path / "cache")
-    path = first.with_suffix(".index") if damage == "index" else first
+    path = next(first.parent.glob("*.index")) if damage == "index" else first
     whole, times = path.read_bytes(), path.stat()
     if damage == "swapped":
         shutil.copy2(second, path)

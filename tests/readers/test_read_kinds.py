@@ -330,3 +330,43 @@ def test_records_that_are_not_cached_are_waited_for(built, monkeypatch, answer):
     monkeypatch.setattr(os, "preadv", lambda *arguments: refuse() if arguments[3] else read(*arguments))
     assert whole(built("photos"), decode=False, shuffle=True)["image"].tolist() == cached["image"].tolist()
     assert refuse.called
+
+
+def test_records_with_several_classes_are_selected_renumbered_and_balanced(built):
+    data = evenshard.open(built("tagged"))
+    few = data.select(classes=["2"], renumber=True)
+    assert sorted(record["column_width"] for record in few) == [1, 3, 5]
+    assert (
+        [labels.tolist() for labels in few.labels]
+        == [[0]] * 3
+        == [record["label"].tolist() for record in few]
+    )
+    reader = data.batches(7, balance=True, resize=4, num_classes=3, x="label")
+    assert sum(next(iter(reader)).sum(0) for _ in range(2)).tolist() == [7, 7, 7]
+
+
+def test_a_table_is_selected_by_classes_whose_numbers_are_its_own(built):
+    data = evenshard.open(built("table"))
+    assert data.labels.tolist() == TABLE["sign"]
+    negative = data.select(classes=[-1], renumber=True)
+    _, labels = next(iter(negative.batches(5, x="time", y="sign")))
+    assert negative.classes == ["-1"] and labels.tolist() == [0, 0]
+
+
+def test_another_tools_images_are_cropped_as_ours_are(built):
+    options = {"resize": 9, "crop": "random", "flip": True, "normalize": (100, 50)}
+    theirs = evenshard.open_tfrecords(built("photos") / "train-*", {"image/encoded": "image"})
+    (images,) = theirs.batches(100, x="image/encoded", **options)
+    assert_array_equal(images, whole(built("photos"), x="image", **options))
+
+
+def test_a_photo_is_blended_and_its_depth_maps_no_data_is_not(tmp_path):
+    save(tmp_path / "in/0.png", PIXELS[0, :, :, :3])
+    cv2.imwrite(str(tmp_path / "in/0_d.png"), (np.indices((12, 16)).sum(0) % 2 * 5000).astype(np.uint16))
+    options = {"channels": ["{id}.png", "{id}_d.png"], "nodata": 0}
+    evenshard.build(evenshard.Images(tmp_path / "in", **options), tmp_path / "kept", quiet=True)
+    evenshard.build(
+        evenshard.Images(tmp_path / "in", resize=(5, 7), **options), tmp_path / "small", quiet=True
+    )
+    resized = evenshard.open(tmp_path / "kept").record(0, resize=(5, 7))["image"]
+    assert_array_equal(resized, evenshard.open(tmp_path / "small")[0]["image"], strict=True)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+import msgspec
 import numpy as np
 import xxhash
 
@@ -21,11 +22,14 @@ from evenshard.readers.shards import Shards
 
 T = TypeVar("T")
 _RANGE, _RANGES_AT_ONCE = 8 << 20, 4
+_QUICK_DOWNLOAD = 64 << 20  # a first batch that needs more is fetched by range, before downloads compete
 _STALLED_SECONDS = 10  # after which another process's download is not waited for
 _SMALL_RECORD = 64_000  # bytes; for less, a request takes longer than its data
 
 
 class BucketShards(Shards):
+    is_cached = True
+
     def __init__(self, folder: str, split: str | Sequence[str] | None, cache: Cache) -> None:
         super().__init__(folder, split)
         self._cache, self._advised = cache, False
@@ -58,23 +62,24 @@ class BucketShards(Shards):
         return True
 
     def _side_files(self, name_of: Callable[[Shard], str], parse: Callable[[Shard, bytes], T]) -> list[T]:
-        shards, parsed = self.split.shards, dict[Shard, T]()
-        for shard in shards:
-            if path := self._cache.use(name := _cached_name(shard, name_of(shard))):
-                try:
-                    parsed[shard] = parse(shard, storage.read(path))
-                    self._cache.release(name)
-                except (OSError, DataError):
-                    self._cache.discard(name)
-        lacking = [shard for shard in shards if shard not in parsed]
-        for shard, data in zip(
-            lacking, self._read_side_files(lacking, name_of) if lacking else (), strict=True
-        ):
-            parsed[shard], name = parse(shard, data), _cached_name(shard, name_of(shard))
-            with contextlib.suppress(OSError, Busy, NoRoom), self._cache.writing(name, len(data), {}) as file:
-                file.write(data)
-            self._cache.release(name)
-        return [parsed[shard] for shard in shards]
+        """Those of all shards are cached as one file."""
+        shards = self.split.shards
+        key = repr([(name_of(shard), shard.xxh3_64, shard.names_xxh3_64) for shard in shards])
+        name = xxhash.xxh3_64_hexdigest(key.encode()) + caching.SIDE_FILES
+        if path := self._cache.use(name):
+            try:
+                contents = msgspec.msgpack.decode(storage.read(path), type=list[bytes])
+                self._cache.release(name)
+                return [parse(*each) for each in zip(shards, contents, strict=True)]
+            except (OSError, ValueError):
+                self._cache.discard(name)
+        contents = self._read_side_files(name_of)
+        parsed = [parse(*each) for each in zip(shards, contents, strict=True)]
+        packed = msgspec.msgpack.encode(contents)
+        with contextlib.suppress(OSError, Busy, NoRoom), self._cache.writing(name, len(packed), {}) as file:
+            file.write(packed)
+        self._cache.release(name)
+        return parsed
 
     def most_at_once(self, sequential: bool) -> int:
         # A read that spans many shards would need them all in the cache at once.
@@ -82,9 +87,11 @@ class BucketShards(Shards):
 
     def prefetcher(self, schedule: Callable[[], Schedule]) -> Prefetcher | None:
         planned = schedule()
-        if not planned.sequential and not self._fits(planned.files):
+        if planned.sequential:
+            return Prefetcher(self, planned)
+        if not self._fits(planned.files):
             return None
-        return Prefetcher(self, planned)
+        return Prefetcher(self, planned, after_first_read=int(self.offsets[-1]) > _QUICK_DOWNLOAD)
 
     def advise(self, files: Iterable[int]) -> None:
         size = int(self.offsets[-1])
@@ -136,7 +143,3 @@ class BucketShards(Shards):
                     copy.write(data)
             if checksum.hexdigest() != shard.xxh3_64:
                 raise DataError(f"{self.titles[file]} does not match the manifest's checksum")
-
-
-def _cached_name(shard: Shard, side_file: str) -> str:
-    return shard.xxh3_64 + caching.INDEX if side_file == shard.index else shard.names_xxh3_64 + caching.NAMES

@@ -17,8 +17,8 @@ from evenshard.errors import UsageError
 from evenshard.storage.local_store import cache_folder
 
 LEASE_SECONDS = 60  # a file in use has its access time so far ahead, and nobody evicts it until then
-SHARD, INDEX, NAMES, PARTIAL = ".shard", ".index", ".names", ".partial"
-_OURS = re.compile(r"[0-9a-f]{16}\.(shard|index|names)(\.partial)?")
+SHARD, SIDE_FILES, PARTIAL = ".shard", ".index", ".partial"
+_OURS = re.compile(r"[0-9a-f]{16}\.(shard|index)(\.partial)?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(I?))?B?")
 _LOCK_SECONDS = 2
 
@@ -117,7 +117,8 @@ class Cache:
                 yield file
                 file.flush()
                 os.utime(file.name, (time.time() + LEASE_SECONDS, _seal(name)))
-                os.replace(file.name, self.path(name))
+                with self._locked():  # a count of the files could else miss it under both names
+                    os.replace(file.name, self.path(name))
             except BaseException:
                 self.discard(name + PARTIAL)
                 raise
@@ -146,7 +147,7 @@ class Cache:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """Held only to count and claim room. A holder that was stopped is not waited for."""
+        """Held only to count, claim and rename files. A holder that was stopped is not waited for."""
         self.create()
         deadline = time.monotonic() + _LOCK_SECONDS
         with open(self.path("lock"), "ab") as lock:
@@ -193,7 +194,7 @@ def _in_order_of_eviction(entries: Iterable[Entry], next_use: Mapping[str, int])
     """
 
     def key(entry: Entry) -> tuple[bool, bool, float, float]:
-        small = entry.name.endswith((INDEX, NAMES))
+        small = entry.name.endswith(SIDE_FILES)
         return not entry.name.endswith(PARTIAL), small, -next_use.get(entry.name, float("inf")), entry.used
 
     now = time.time()

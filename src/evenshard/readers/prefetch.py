@@ -55,8 +55,8 @@ class Loadable(Protocol):
 class Prefetcher:
     """Its threads are daemons, so that a program's end waits for no download."""
 
-    def __init__(self, source: Loadable, schedule: Schedule) -> None:
-        self._source, self._schedule = source, schedule
+    def __init__(self, source: Loadable, schedule: Schedule, after_first_read: bool = False) -> None:
+        self._source, self._schedule, self._after_first_read = source, schedule, after_first_read
         self._changed = threading.Condition()
         self._queue: collections.deque[int] = collections.deque()
         self._pending: set[int] = set()  # queued, or being loaded
@@ -69,6 +69,8 @@ class Prefetcher:
 
     def before_reading(self, files: np.ndarray, hurried: bool = False) -> None:
         """files: that of each record of the next read. Waits for them, but hardly at all if `hurried`."""
+        if hurried and self._after_first_read:
+            return
         with self._changed:
             moved = self._move_window(len(files))
             needed = [file for file in np.unique(files).tolist() if file in self._active]

@@ -33,6 +33,7 @@ class Fetched:
 class Records:
     """Holds no open file, so it is safe under fork, spawn and threads."""
 
+    is_cached = False  # whether remote files are mostly read from local copies
     remedy = "build the dataset again"  # for records that do not have the features they should
 
     def __init__(self, paths: Sequence[str], titles: Sequence[str], counts: Sequence[int]) -> None:

@@ -29,7 +29,8 @@ class Rows:
     def at_once(self, fields: Sequence[Field]) -> int:
         """How many rows to read together: each call has a cost per feature, and each request its wait."""
         features = sum(len(field.features) for field in fields)
-        budget = (32 if self.records.is_remote else min(32, 12 + features // 16)) << 20
+        by_request = self.records.is_remote and not self.records.is_cached
+        budget = (32 if by_request else min(32, 12 + features // 16)) << 20
         return max(1, min(8192, budget * len(self.records) // max(1, int(self.records.offsets[-1]))))
 
     def held(self, fields: Sequence[Field]) -> Block | None:

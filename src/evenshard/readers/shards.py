@@ -95,18 +95,18 @@ class Shards(Records):
 
     def _side_files(self, name_of: Callable[[Shard], str], parse: Callable[[Shard, bytes], T]) -> list[T]:
         """The index, or the names, of each shard."""
-        contents = collections.deque(self._read_side_files(self._shards, name_of))
+        contents = collections.deque(self._read_side_files(name_of))
         return [parse(shard, contents.popleft()) for shard in self._shards]
 
-    def _read_side_files(self, shards: Sequence[Shard], name_of: Callable[[Shard], str]) -> list[bytes]:
+    def _read_side_files(self, name_of: Callable[[Shard], str]) -> list[bytes]:
         def read(shard: Shard) -> bytes:
             try:
                 return storage.read(self._path(name_of(shard)))
             except OSError as error:
                 raise self._unreadable(name_of(shard), error) from None
 
-        with ThreadPoolExecutor(16 if self.is_remote else 1) as pool:
-            return self._guarded(lambda: list(pool.map(read, shards)))
+        with ThreadPoolExecutor(32 if self.is_remote else 1) as pool:
+            return self._guarded(lambda: list(pool.map(read, self._shards)))
 
     def _parse_index(self, shard: Shard, text: bytes) -> np.ndarray:
         try:
