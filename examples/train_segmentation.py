@@ -18,7 +18,7 @@ PREPARED = {"resize": 64, "normalize": True, "channels_first": True, "x": "image
 def main(dataset: str, epochs: str = "10") -> None:
     train, validation = evenshard.open(dataset, "train"), evenshard.open(dataset, "validation")
     channels = len(train.statistics["pixels"]["mean"])
-    classes = max(train.manifest.class_numbers) + 1
+    classes = max(train.class_numbers) + 1
 
     torch.manual_seed(0)
     model = nn.Sequential(
