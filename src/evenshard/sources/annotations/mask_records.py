@@ -74,6 +74,15 @@ def are_binary(counts: Counter[str]) -> bool:
     return not counts[_SHADED]
 
 
+def meaning_of_255(binary: bool) -> str:
+    """For the summary."""
+    return (
+        "the masks hold only 0 and 255, which are the classes 0 and 1"
+        if binary
+        else 'in the masks, 255 means "ignore"'
+    )
+
+
 def mask_columns(
     stored: Sequence[StoredMask | None], binary: bool, names: Mapping[int, str]
 ) -> dict[str, pa.Array]:

@@ -145,8 +145,7 @@ class _BatchMasks(Reading):
         for repair in (repair for row in rows for repair in self.repairs[row]):
             notes.repairs[repair] += 1
         if not self.colours and any(mask.counts[masks.IGNORE] for mask in stored if mask):
-            binary = "the masks hold only 0 and 255, which are the classes 0 and 1"
-            notes.guesses.append(binary if schema.binary_masks else 'in the masks, 255 means "ignore"')
+            notes.guesses.append(mask_records.meaning_of_255(schema.binary_masks))
         names = {index: name for name, index in self.batch.settings.mask_classes}
         own = mask_records.mask_columns(stored, schema.binary_masks, names)
         refs |= own | ({"classes": own[NAMES]} if give_the_classes(schema) else {})

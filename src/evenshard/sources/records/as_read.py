@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from evenshard.common import columns
 from evenshard.common.hashing import content_hash
-from evenshard.format.image_keys import CORNERS
+from evenshard.format.image_keys import CORNERS, MASK
 from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Pixels, RecordSchema
+from evenshard.sources.annotations import mask_records
 from evenshard.sources.images.convert import nodata_of_files
 from evenshard.sources.images.parts import part_bytes
 from evenshard.sources.images.samples import COLUMN
+from evenshard.sources.records import masks
 from evenshard.sources.records.image_handle import ImageHandle, Place
 from evenshard.sources.records.images import joint_hash, nodata_of_parts
 from evenshard.sources.records.keys import BOX_VALUES, RESERVED
@@ -30,15 +32,19 @@ def labels_of(classes: columns.Column, several: bool) -> list[Any]:
 
 
 def value_columns(stored: Mapping[str, pa.Array], schema: RecordSchema) -> Columns:
-    """All but what a record has under keys of its own."""
+    """All but what a record has under keys of its own. The mask is among them."""
     imaged = ENCODED in stored or schema.image is not None
-    return {
+    result = {
         feature.name: python_values(stored[feature.name], feature)
         for feature in schema.features
         if feature.name in stored
         and feature.name not in (NAME_KEY, LABEL_KEY)
         and not (imaged and feature.name.startswith("image/"))
     }
+    if imaged and MASK.name in stored:
+        handles = [masks.MaskHandle(data) if data else None for data in stored[MASK.name].to_pylist()]
+        result[masks.STAGED if masks.KEY in result else masks.KEY] = handles
+    return result
 
 
 def joined(reserved: Columns, others: Columns, count: int) -> Iterator[dict[str, Any]]:
@@ -50,7 +56,9 @@ def joined(reserved: Columns, others: Columns, count: int) -> Iterator[dict[str,
 
 
 def further_columns(refs: pa.Table) -> dict[str, pa.Array]:
-    return {
+    """By the names of their features."""
+    mask = {MASK.name: columns.whole(refs[mask_records.PNG])} if mask_records.PNG in refs.column_names else {}
+    return mask | {
         key.removeprefix(COLUMN): columns.whole(refs[key])
         for key in refs.column_names
         if key.startswith(COLUMN)

@@ -91,6 +91,15 @@ class ImageMaker:
             raise DataError(f"the channels of an image differ in height and width: {sorted(sizes)}")
         return np.array(decoding.stack(list(map(np.ascontiguousarray, images)), np.result_type(*images).name))
 
+    def header_of(self, value: Any) -> Header:
+        """Of the first of the things that an image is stacked from."""
+        return self._files(value[0] if isinstance(value, list | tuple) else value)[0].header
+
+    def encoded(self, item: Any) -> tuple[bytes, Header]:
+        """Of a file that is given as its bytes or its path."""
+        (file,) = self._files(item)
+        return file.data, file.header
+
     def _suits(self, image: ImageHandle) -> bool:
         """Whether it is stored as the options ask."""
         options, alone = self.options, len(image.parts) == 1

@@ -8,11 +8,13 @@ import numpy as np
 
 from evenshard.common.formatting import some
 from evenshard.errors import DataError
+from evenshard.format.image_keys import MASK, MASK_FORMAT
 from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Bands, Feature, Pixels, RecordSchema
 from evenshard.sources.annotations.box_records import box_features
 from evenshard.sources.images import bands
 from evenshard.sources.images.samples import ImageSettings
 from evenshard.sources.images.source import image_schema
+from evenshard.sources.records.masks import MaskPlan
 from evenshard.sources.records.options import Storage
 from evenshard.sources.records.staging import LABEL, VALUE, Staged
 from evenshard.sources.records.values import ValueType
@@ -28,6 +30,7 @@ class RecordsPlan:
     labelled: tuple[str | None, ...]  # the ready-made splits in which every record needs a label
     pooled: bool  # whether train, the only ready-made split, is to be divided
     sample_share: float
+    masks: MaskPlan | None = None
 
 
 def are_classes(label: ValueType | None, options: Storage, read_as: RecordSchema) -> bool:
@@ -99,12 +102,18 @@ def images_schema(
         raise DataError(
             f'the records have {some(ours)}: beside an image, keys that start with "image/" are its own'
         )
+    masked = any(batch.masks for batch in staged)
+    numbered = bool(label and classes and (label.dtype != "string" or read_as.integer_labels))
     settings = ImageSettings(
-        features=(*features.values(), *(box_features(box_keys) if box_keys else ())),
+        features=(
+            *(MASK, MASK_FORMAT) * masked,
+            *features.values(),
+            *(box_features(box_keys) if box_keys else ()),
+        ),
         target=target,
         labelled=classes,
         several_classes=bool(label and label.shape),
-        integer_labels=bool(label and classes and (label.dtype != "string" or read_as.integer_labels)),
+        integer_labels=numbered or (masked and not label),
     )
     return image_schema(_pixels(staged), settings, Counter(), options.images), classes
 

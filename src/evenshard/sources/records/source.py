@@ -18,11 +18,13 @@ from evenshard.common.split_names import TRAIN
 from evenshard.errors import DataError
 from evenshard.format.record_schema import LABEL_KEY, NAME_KEY, Feature, RecordSchema
 from evenshard.format.rope import Rope
+from evenshard.sources.annotations import mask_records
+from evenshard.sources.annotations.masks import give_the_classes
 from evenshard.sources.images.samples import COLUMN
 from evenshard.sources.images.source import ImageSource
 from evenshard.sources.model import Batch, Listing, Task
 from evenshard.sources.options import Build
-from evenshard.sources.records import boxes, schema, staged_images, values
+from evenshard.sources.records import boxes, masks, schema, staged_images, values
 from evenshard.sources.records.options import Storage
 from evenshard.sources.records.schema import RecordsPlan
 from evenshard.sources.records.staging import LABEL, VALUE, Staged, merge_columns
@@ -58,7 +60,10 @@ class RecordsSource:
         batches = sorted((scan for scan in scans if isinstance(scan, Staged)), key=_order)
         listing = _joint_listing(upstream, batches)
         if batches := [batch for batch in batches if batch.path]:
-            plan = msgspec.json.encode(self._plan(batches, upstream, listing.notes))
+            planned, listing = self._with_masks(
+                self._plan(batches, upstream, listing.notes), batches, upstream, listing
+            )
+            plan = msgspec.json.encode(planned)
             yield from (
                 Task((dataclasses.replace(b, notes=Notes(), passed={}), plan), b.bytes) for b in batches
             )
@@ -84,11 +89,30 @@ class RecordsSource:
             stored, classes = schema.table_schema(types, present, read_as, self.options, whole)
         if LABEL in types and types[LABEL].family == "number" and self.options.regression is None:
             notes.guesses.append(f"the label is {'a class' if classes else 'a number to predict'}")
-        if labelled and (self.build.resplit or (labelled & {TRAIN, None} and not self.build.split)):
-            labelled |= splits if self.build.resplit else {TRAIN, None}
         share = image_stats.sample_share(sum(batch.records for batch in batches))
         pooled = bool(self.build.split) and splits == {TRAIN}
-        return RecordsPlan(stored, classes, box_keys, tuple(sorted(labelled, key=str)), pooled, share)
+        return RecordsPlan(stored, classes, box_keys, self._pooled_with(labelled, splits), pooled, share)
+
+    def _with_masks(
+        self, plan: RecordsPlan, batches: list[Staged], upstream: list[Upstream], listing: Listing
+    ) -> tuple[RecordsPlan, Listing]:
+        """The input's class numbers hold only if masks give the classes both before and after, or at neither time."""
+        before, now = any(give_the_classes(each.schema) for each in upstream), give_the_classes(plan.schema)
+        numbers = listing.class_numbers if before == now else None
+        if surveys := [batch.masks for batch in batches if batch.masks]:
+            own = masks.MaskPlan.of(surveys, numbers if now else None, listing.notes)
+            splits = self._pooled_with(
+                set(own.splits), {split for batch in batches for split in batch.splits}
+            )
+            plan = dataclasses.replace(plan, masks=dataclasses.replace(own, splits=splits))
+            numbers = own.numbers or None if now else numbers
+        return plan, dataclasses.replace(listing, class_numbers=numbers)
+
+    def _pooled_with(self, some: set[str | None], splits: set[str | None]) -> tuple[str | None, ...]:
+        """Some ready-made splits, and those that the build will mix them with."""
+        if some and (self.build.resplit or (some & {TRAIN, None} and not self.build.split)):
+            some = some | (splits if self.build.resplit else {TRAIN, None})
+        return tuple(sorted(some, key=str))
 
     def _check(self, witnesses: dict[str, str], types: dict[str, values.ValueType], notes: Notes) -> None:
         if self.options.label and LABEL not in types:
@@ -139,7 +163,11 @@ class RecordsSource:
         refs |= _ties(staged)
         own = [feature for feature in plan.schema.features if not feature.name.startswith("image/")]
         refs |= {COLUMN + key: column for key, column in _stored(staged, batch, plan, own).items()}
-        if plan.box_keys:
+        if plan.masks:
+            refs |= masks.mask_refs(staged, plan.masks)
+        if give_the_classes(plan.schema):
+            refs["classes"] = refs[mask_records.NAMES]
+        elif plan.box_keys:
             refs |= boxes.complete_boxes(staged, plan.box_keys)
             refs["classes"] = refs.pop("box_labels")
         elif plan.classes and "classes" not in refs:
@@ -214,7 +242,7 @@ def _classes(staged: columns.Column, kind: values.ValueType) -> pa.Array:
 
 
 def _usable(staged: pa.Table, plan: RecordsPlan, notes: Notes) -> pa.Table:
-    """Less the records that lack the image or the label that the others have."""
+    """Less the records that lack the image, the label or the mask that the others have."""
 
     def lacks(column: str) -> np.ndarray:
         return (
@@ -226,10 +254,14 @@ def _usable(staged: pa.Table, plan: RecordsPlan, notes: Notes) -> pa.Table:
     expected = pc.is_in(staged["split"], pa.array(plan.labelled, pa.string())).to_numpy()
     unlabelled = expected & lacks("classes" if plan.classes else LABEL)
     bare = lacks("image/kind") & (plan.schema.image is not None)
-    lost = bare | unlabelled
+    masked = pc.is_in(
+        staged["split"], pa.array(plan.masks.splits if plan.masks else (), pa.string())
+    ).to_numpy()
+    lost = bare | unlabelled | (masked & lacks(masks.STAGED))
     for row in np.flatnonzero(lost).tolist():
         name, split = (staged[key][row].as_py() for key in ("name", "split"))
-        reason = "it has no image, and other records have" if bare[row] else "no label, in a labelled split"
+        reason = "no label, in a labelled split" if unlabelled[row] else "no mask, in a split that has masks"
+        reason = "it has no image, and other records have" if bare[row] else reason
         notes.rejects.append(Reject(name, reason, split, "rejected" if plan.schema.image else "unlabelled"))
     return staged.filter(~lost) if lost.any() else staged
 

@@ -6,6 +6,7 @@ An image is checked and measured as it comes, while its pixels are at hand. Othe
 import dataclasses
 import os
 import sys
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -22,9 +23,10 @@ from evenshard.errors import BadRecord, DataError
 from evenshard.format.record_schema import Pixels
 from evenshard.sources.classes import INTEGER
 from evenshard.sources.options import Build
-from evenshard.sources.records import boxes, keys, values
-from evenshard.sources.records.images import joint_hash
+from evenshard.sources.records import boxes, keys, masks, values
+from evenshard.sources.records.images import ImageMaker, joint_hash
 from evenshard.sources.records.keys import RESERVED, Record
+from evenshard.sources.records.masks import MaskSurvey
 from evenshard.sources.records.options import Storage
 from evenshard.sources.records.origin import Origin
 from evenshard.sources.records.staged_images import StagedImage, StagedImages
@@ -54,6 +56,7 @@ class Staged:
     witnesses: dict[str, str] = dataclasses.field(default_factory=dict)
     passed: dict[str, int] = dataclasses.field(default_factory=dict)  # as in `Listing`
     cost: int = 0  # bytes of input that are now done
+    masks: MaskSurvey | None = None
 
 
 class Stager:
@@ -63,7 +66,7 @@ class Stager:
         self.options, self.build, self.work, self.grouped = options, build, work, grouped
         self.order: tuple[int, ...] = ()
         self.done: list[Staged] = []
-        self._images_seen = 0
+        self._images_seen, self._maker = 0, ImageMaker(options.images)
         self._begin()
 
     def _begin(self) -> None:
@@ -101,8 +104,8 @@ class Stager:
             self._records += records
 
     def _take_image(self, record: Record) -> None:
-        key = keys.key_for("image", record)
-        if record.get(key) is not None:
+        key, mask = keys.key_for("image", record), masks.pop_mask(record)
+        if (image := record.get(key)) is not None:
             origin = record.get(keys.key_for("origin", record))
             self._images_seen += 1
             provenance = (
@@ -111,6 +114,8 @@ class Stager:
             record[key] = self._images.add(
                 record[key], _called(record), provenance, self._images_seen, self.notes
             )
+            if mask is not None:
+                self._take_mask(record, mask, image, record[key])
         key = keys.key_for("boxes", record)
         if record.get(key) is not None:
             given = {
@@ -118,6 +123,13 @@ class Stager:
                 for own in ("boxes", "box_labels", *keys.BOX_VALUES)
             }
             record[key] = boxes.checked_boxes(given, _called(record), self.notes)
+
+    def _take_mask(self, record: Record, mask: Any, image: Any, staged: StagedImage) -> None:
+        repairs: list[str] = []
+        stored = masks.checked_mask(mask, image, (staged.height, staged.width), self._maker, repairs)
+        record[masks.STAGED] = stored
+        self._bytes += len(stored.png) + len(stored.binary_png or b"") + stored.counts.nbytes
+        self.notes.add(Notes(repairs=Counter(repairs)))
 
     def finish(self) -> list[Staged]:
         """All that has been staged since the last call."""
@@ -142,6 +154,7 @@ class Stager:
         ties = self._ties(reserved, others, names)
         table |= ties | boxes.box_columns(reserved["boxes"]) | self._images.columns(reserved["image"])
         table |= {"name": pa.array(names, pa.large_string()), "named": named}
+        table |= masks.staged_columns(reserved["mask"])
         packed = columns.pack(pa.table(table), compress=False)
         storage.write(self._path, packed)
         splits = ties["split"].to_pylist()
@@ -167,6 +180,7 @@ class Stager:
             LABEL not in types or _are_whole(table[LABEL], types[LABEL]),
             dict(sorted(set(zip(splits, labelled, strict=True)), key=lambda pair: pair[1])),
             {kind: names[which.argmax()] for kind, which in kinds.items() if which.any()},
+            masks=masks.survey(reserved["mask"], splits),
         )
 
     def _ties(
@@ -251,6 +265,7 @@ def _columns(records: list[Record], label: str | None) -> tuple[dict[str, list[A
     others = {key: [record.get(key) for record in records] for key in every}
     none = [None] * len(records)
     reserved = {meaning: others.pop(keys.key_for(meaning, every), none) for meaning in RESERVED}
+    reserved["mask"] = others.pop(masks.STAGED, none)
     if label and label != "label":
         reserved["label"] = others.get(label, none)
     return reserved, others
@@ -268,6 +283,8 @@ def _typed(
 
 
 def types_of(record: Record, name: str) -> dict[str, ValueType]:
+    record = dict(record)
+    masks.pop_mask(record)
     return _typed(*_columns([record], None), [name])[1]
 
 
