@@ -21,7 +21,7 @@ def record(file: Path, arguments: list[str]) -> None:
     from evenshard.steps.workers import Workers
 
     call, lock = Workers.call, threading.Lock()
-    steps, moments = defaultdict(list), list[float]()
+    steps, moments = defaultdict[str, list[float]](list), list[float]()
 
     def timed(self: Workers, function: Any, *given: Any) -> Any:
         with lock:
