@@ -56,14 +56,23 @@ _servers = contextlib.ExitStack()
 atexit.register(_servers.close)
 
 
-def contenders(source: Callable[[Path], Path], epochs: int, folder: Path, output: Path) -> dict[str, Command]:
+def contenders(
+    source: Callable[[Path], Path], side: int | None, epochs: int, folder: Path, output: Path
+) -> dict[str, Command]:
     _servers.close()  # those of the case before
     variables = stores.s3_environment(served(source(folder), _servers).port)
     variables["LITDATA_DISABLE_VERSION_CHECK"] = "1"
 
     def reading(how: str, prefix: str) -> Command:
         there: Command = ["env", *(f"{name}={value}" for name, value in variables.items())]
-        return there + script("read_bucket", how, f"s3://data/{prefix}", str(output), str(epochs))
+        return there + script(
+            "read_bucket",
+            how,
+            f"s3://data/{prefix}",
+            str(output),
+            str(epochs),
+            *([str(side)] if side else []),
+        )
 
     return {
         "evenshard": reading("evenshard", "ours"),
@@ -74,16 +83,25 @@ def contenders(source: Callable[[Path], Path], epochs: int, folder: Path, output
     }
 
 
-SOURCES: dict[str, tuple[str, Callable[[Path], Path]]] = {
-    "small": ("100,000 records of 10 KB", lambda folder: inputs.photo_tar(folder, 100_000)),
-    "photos": ("20,000 photos", lambda folder: inputs.photo_folder(folder, 20_000)),
-}
+def small(folder: Path) -> Path:
+    return inputs.photo_tar(folder, 100_000)
+
+
+def photos(folder: Path) -> Path:
+    return inputs.photo_folder(folder, 20_000)
+
+
+WORK = [
+    ("undecoded", "100,000 records of 10 KB, undecoded", small, None),
+    ("small", "100,000 images of 10 KB to crops of 64", small, 64),
+    ("photos", "20,000 photos to crops of 224", photos, 224),
+]
 CASES = [
     Case(
         f"bucket-{name}-{epoch}",
-        f"{title} on S3, {LATENCY * 1000:.0f} ms a request, undecoded: the {which} shuffled epoch",
-        functools.partial(contenders, source, epoch),
+        f"{title}, on S3 at {LATENCY * 1000:.0f} ms a request: the {which} shuffled epoch",
+        functools.partial(contenders, source, side, epoch),
     )
-    for name, (title, source) in SOURCES.items()
+    for name, title, source, side in WORK
     for epoch, which in enumerate(("first", "second"), 1)
 ]

@@ -139,7 +139,15 @@ def test_normalize_uses_the_mean_and_deviation_of_train(folder, side, first):
 
 @pytest.mark.parametrize(
     ("channels", "dtype"),
-    [(1, "uint8"), (2, "uint16"), (4, "uint8"), (7, "int32"), (13, "float32"), (3, "float16")],
+    [
+        (1, "uint8"),
+        (2, "uint16"),
+        (4, "uint8"),
+        (7, "int32"),
+        (13, "float32"),
+        (130, "uint16"),
+        (3, "float16"),
+    ],
 )
 def test_any_channels_and_depth_are_augmented_alike(tmp_path, channels, dtype):
     ramp = np.add.outer(np.arange(100), np.arange(120))[:, :, None]
@@ -226,6 +234,7 @@ SAMPLINGS = [
 )
 def test_a_jpeg_decoded_only_down_to_the_crop_has_the_same_pixels(height, width, flags, draws):
     data = noisy_jpeg(height, width, *flags)
+    data = data[:2] + b"\xff\xfe\x08\x00" + bytes(0x7FE) + data[2:]  # a comment: tiny files are decoded whole
     top, left = draws.draw(st.integers(0, height - 1)), draws.draw(st.integers(0, width - 1))
     crop = top, left, draws.draw(st.integers(1, height - top)), draws.draw(st.integers(1, width - left))
     assert cropping.size_of(data) == (height, width)

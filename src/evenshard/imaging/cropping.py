@@ -19,6 +19,7 @@ _BILINEAR_UP_TO = 1.25  # times smaller. So far, bilinear sampling is within a f
 _BLURRED_UP_TO = 4  # times smaller. Further, averaging by area comes first
 _CHROMA_ROWS = 2  # below the crop, from which libjpeg blends its last row's colours
 _FEW_ROWS = 16  # libjpeg decodes so many at once, so leaving out fewer saves nothing
+_WHOLE_BELOW = 2_000  # bytes; such a JPEG decodes whole in the time that it takes to plan less
 _LARGEST_BUFFER = 64 << 20
 _scratch = threading.local()
 
@@ -43,6 +44,8 @@ def decode_crop(pixels: Pixels, parts: Sequence[bytes], stored: Size, crop: Crop
     It may lie in memory that this thread's next call overwrites.
     """
     if len(parts) == 1 and not pixels.parts[0].raw and parts[0][:3] == decoding.JPEG_MAGIC:
+        if len(parts[0]) < _WHOLE_BELOW:
+            return cut(decoding.decode_jpeg(parts[0], pixels.channels), crop)
         with contextlib.suppress(ValueError):  # an untidy file takes the long way
             return _jpeg_crop(parts[0], pixels.channels, crop, wanted)
     return cut(decoding.decode_record(pixels, parts, *stored), crop)
@@ -102,6 +105,13 @@ def resize_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
     """Bilinear with antialiasing, close to torchvision's. Each side is filtered by how far it shrinks."""
     if image.shape[:2] == (height, width):
         return image
+    if (
+        image.dtype == np.uint8
+        and image.shape[2] == 3
+        and image.shape[0] <= height
+        and image.shape[1] <= width
+    ):
+        return cv2.resize(image, (width, height))  # as below, but tiny images feel every step
 
     def resized(group: np.ndarray) -> np.ndarray:
         rows, columns = group.shape[:2]

@@ -41,6 +41,7 @@ class Decoder:
     def __init__(self, image: Image, options: ImageOptions, name_key: str) -> None:
         self.image, self._options, self._name_key = image, options, name_key
         self.size = options.resize or image.size  # None where it varies
+        self._has_raw_part = any(bands.raw for bands in image.pixels.parts)
         self._normalizer = normalizing.Normalizer(*options.normalize) if options.normalize else None
 
     def is_small(self, block: Block) -> bool:
@@ -138,8 +139,7 @@ class Decoder:
     def _picture(self, block: Block, row: int, crop: Sequence[int] | None) -> np.ndarray:
         pixels, resize = self.image.pixels, self._options.resize
         parts = [block[self.image.key][row], *(block[ADDITIONAL][row] if len(pixels.parts) > 1 else ())]
-        raw = any(bands.raw for bands in pixels.parts)
-        stored = (block["height"][row], block["width"][row]) if raw else (0, 0)
+        stored = (block["height"][row], block["width"][row]) if self._has_raw_part else (0, 0)
         blends = self.image.nodata_from is None
         if crop and self._options.crop:
             assert self.size
@@ -180,9 +180,9 @@ def _put(images: np.ndarray, row: int, image: np.ndarray, flip: bool) -> None:
         images[row] = np.array(image[:, ::-1] if flip else image, order="C")
     elif (
         flip
-        and image.dtype == images.dtype == np.uint8
-        and image.shape == images.shape[1:]
-        and image[0, 0].size <= 4
+        and images.dtype == image.dtype == np.uint8
+        and images.shape[1:] == image.shape
+        and image.shape[2:] <= (4,)
     ):
         cv2.flip(image, 1, images[row])  # many times faster than NumPy
     else:
