@@ -38,11 +38,7 @@ class Finish(Step):
     def expand(self, inputs: Inspected) -> beam.PCollection:
         (handles, summary, listed, notes), job = inputs, self.job
         batches, findings = (handles, summary) | Split(job)
-        # Rows are recognized from the shards themselves, unless a transform has changed them.
-        if (
-            "quick" in job.options or job.build.normalize or job.build.preprocess
-        ) and not job.build.statistics_only:
-            findings.append((batches, summary) | WriteInventory(job))
+        raw = batches, summary
         statistics = (batches, summary) | Measure(job)
         if job.build.normalize or job.build.preprocess:
             from evenshard.transforms.preprocess import Preprocess
@@ -50,6 +46,12 @@ class Finish(Step):
             step = Preprocess(job)
             batches, summary, statistics = (batches, summary, statistics) | step
             job = step.job
+        # Rows are recognized from the shards themselves, unless those are transformed, or lack the groups.
+        inventoried = (
+            "quick" in job.options or job.build.normalize or job.build.preprocess or job.build.group_by
+        )
+        if inventoried and not job.build.statistics_only:
+            findings.append((*raw, summary) | WriteInventory(self.job))
         placed, plan, duplicates = (batches, summary) | Place(job)
         others = Every([duplicates, *findings] | beam.Flatten())
         sides = One(summary), One(statistics), Every(notes), One(listed), others

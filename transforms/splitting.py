@@ -47,7 +47,7 @@ def _with_no_choices(handle: BatchHandle) -> tuple[BatchHandle, list[Any]]:
 class Divide(Step):
     """--split. From handles, the same with their pins, the summary and the Copies: each handle with its choices.
 
-    Also the Joins, and with --update the records that link two splits.
+    Also the Joins, and with --update the Leaks.
     """
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> tuple[beam.PCollection, list[beam.PCollection]]:
@@ -64,8 +64,8 @@ class Divide(Step):
         surveys = each(buckets, splitting.survey, job, summary)
         allotted = once(handles.pipeline, splitting.allot, job, Every(surveys), summary, many=True)
         choices = each(candidates | JoinTo(allotted), splitting.assign_splits, job, summary, many=True)
-        bridges = [each(buckets, splitting.bridges, job)] if job.build.update else []
-        return choices | JoinToBatches(handles), [joins, *bridges]
+        leaks = [each(buckets, splitting.leaks, job)] if job.build.update else []
+        return choices | JoinToBatches(handles), [joins, *leaks]
 
 
 class FindNearCopies(Step):
@@ -127,11 +127,11 @@ def _is_counts(item: Any, _: int) -> int:
 
 
 class WriteInventory(Step):
-    """From Assigned batches and the summary: what the next --update needs, staged."""
+    """From Assigned batches, their summary, and that after any transform: what the next --update needs, staged."""
 
-    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
         runs = inputs[0] | beam.Map(_by_run) | beam.GroupByKey()
-        return each(runs, updating.write_inventory, self.job, One(inputs[1]))
+        return each(runs, updating.write_inventory, self.job, *map(One, inputs[1:]))
 
 
 def _by_run(batch: references.Assigned) -> tuple[int, references.Assigned]:

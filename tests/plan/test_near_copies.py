@@ -92,7 +92,12 @@ def test_each_earlier_record_is_matched_once_and_by_content_first(olds, news):
     def table(records):
         content, name, labels = np.array(records, np.uint64).reshape(-1, 3).T
         return partitions.made(
-            matching.KNOWN, row=np.arange(len(name)), content=content, name=name, labels=labels
+            matching.KNOWN,
+            row=np.arange(len(name)),
+            content=content,
+            name=name,
+            named=name > 0,
+            labels=labels,
         )
 
     old, new = table(olds), table(news)
@@ -101,4 +106,8 @@ def test_each_earlier_record_is_matched_once_and_by_content_first(olds, news):
     alike = before["content"] == after["content"]
     assert len(set(matched[matched >= 0])) == len(before)
     assert (alike | (before["name"] == after["name"]) & (after["name"] > 0)).all()
-    assert alike.sum() == sum(min((old["content"] == c).sum(), (new["content"] == c).sum()) for c in range(7))
+    for content in range(1, 7):
+        in_old, in_new = (old["content"] == content).sum(), (new["content"] == content).sum()
+        # A name may outweigh only a content that several old records have.
+        if in_old == 1 or not (old["named"].any() and new["named"].any()):
+            assert (alike & (before["content"] == content)).sum() == min(in_old, in_new)

@@ -1,20 +1,24 @@
 """Promise 7, while builds are killed, interrupted, doubled and starved of disk."""
 
+import gzip
 import os
+import pickle
 import random
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import pytest
-from pictures import command, encoded, jpeg, shard_bytes, tree
+from pictures import command, encoded, jpeg, shard_bytes, tarred, tree
 
 import evenshard
 from evenshard.format import record_scan
 from evenshard.format.manifest import read_manifest
+from evenshard.steps.workers import Workers
 from evenshard.storage import files
 
 # Runs the command line with workers in this process, and dies at the Nth change to the disk.
@@ -180,3 +184,68 @@ def test_a_full_disk_spares_the_old_dataset_and_the_rerun_finishes(photos, unbro
         assert everything(folder) == everything(unbroken[1])
     finally:
         subprocess.run(["umount", "-l", tmp_path], check=True)
+
+
+def _power_cut_sources(root):
+    rows = "v,y\n" + "".join(f"{n},{n % 2}\n" for n in range(200))
+    photos = {f"c{n % 2}/{n}.jpg": jpeg(n) for n in range(6)}
+    tree(root, {"t.csv.gz": gzip.compress(rows.encode()), "a.tgz": tarred(photos, "w:gz")})
+    tree(root, {f"loose/{name}": data for name, data in photos.items()})
+    return {
+        "gzip": evenshard.Table(root / "t.csv.gz", label="y"),
+        "tar": evenshard.Images(root / "a.tgz"),
+        "parts": evenshard.Images(root / "loose", encoding="png"),
+        "held": evenshard.Arrays({"x": np.arange(600).reshape(2, 300)}),
+    }
+
+
+@pytest.mark.parametrize("kind", ["gzip", "tar", "parts", "held"])
+def test_work_that_a_power_cut_damaged_is_done_again(tmp_path, monkeypatch, kind):
+    def cut(*_):
+        raise evenshard.DataError("cut")
+
+    monkeypatch.setattr("evenshard.sources.images.parts._MOST_HELD", 100)
+    monkeypatch.setattr(Workers, "call", _call_here)
+    monkeypatch.setattr(Workers, "_start", lambda self: None)
+    source = _power_cut_sources(tmp_path)[kind]
+    evenshard.build(source, tmp_path / "sound/ds", quiet=True)
+    # In the last, the small files that say what is done have reached the device, and the data has not.
+    damages = [
+        lambda path, data: data[: len(data) // 2],
+        lambda path, data: bytes(len(data)) if path.suffix in ("", ".parts", ".tfrecord") else data,
+    ]
+    for number, damage in enumerate(damages):
+        folder = tmp_path / f"{number}/ds"
+        with monkeypatch.context() as patch, pytest.raises(evenshard.DataError, match="cut"):
+            patch.setattr("evenshard.steps.output.commit", cut)
+            evenshard.build(source, folder, quiet=True)
+        work = [path for path in (folder / ".evenshard").rglob("*") if path.is_file()]
+        assert any(path.suffix == ".parts" for path in work) == (kind == "parts")
+        for path in work:
+            path.write_bytes(damage(path, path.read_bytes()))
+        evenshard.build(source, folder, quiet=True)
+        assert everything(folder) == everything(tmp_path / "sound/ds")
+
+
+def _call_here(self, function, *arguments):
+    result = function(*pickle.loads(pickle.dumps(arguments)))
+    return list(result) if isinstance(result, Iterator) else result
+
+
+def test_a_failed_builds_rejects_are_not_in_the_way_after_a_power_cut(tmp_path):
+    source = evenshard.Images(tree(tmp_path / "in", {"a.jpg": jpeg(1), "bad.jpg": b""}))
+    with pytest.raises(evenshard.DataError, match="rejected"):
+        evenshard.build(source, tmp_path / "ds", quiet=True)
+    (tmp_path / "ds/.evenshard/journal.json").write_bytes(b"")
+    assert evenshard.build(source, tmp_path / "ds", max_rejects=1, quiet=True).manifest.rejected == 1
+
+
+def test_a_worker_that_cannot_start_gives_its_real_error(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tree(tmp_path, {"queue.py": "raise ImportError('the real cause')"}))
+    workers = Workers(1)
+    try:
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="the real cause"):
+                workers.call(len, bytes(1 << 20))
+    finally:
+        workers.stop()

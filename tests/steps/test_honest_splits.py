@@ -1,6 +1,7 @@
 """Splits that hold: groups, near copies, and datasets that grow."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from pictures import command, encoded, pixels, tree
 
 import evenshard
 from evenshard import Arrays, DataError, Images, Records, Table, UsageError
+from evenshard.format.record_schema import RecordSchema
+from evenshard.sources.classes import number_classes
+from evenshard.sources.options import Build
 from evenshard.transforms import WriteDataset
 
 SPLIT = {"split": "train=0.7,validation=0.3"}
@@ -293,3 +297,11 @@ def test_a_licence_in_every_row_makes_no_copies_of_them(tmp_path):
         {record["id"] for record in evenshard.open(tmp_path / "ds", s)} for s in manifest["splits"]
     )
     assert not train & validation
+
+
+def test_many_classes_travel_between_steps_as_a_path(tmp_path):
+    counts = {f"c{n}": 1 for n in range(30_000)}
+    classes = number_classes(counts, None, Build(), RecordSchema()).saved_if_many(str(tmp_path / "classes"))
+    pickled = pickle.dumps(classes)
+    assert len(pickled) < 1000 and len(pickle.dumps(pickle.loads(pickled))) < 1000
+    assert pickle.loads(pickled).by_name() == {name: number for number, name in enumerate(sorted(counts))}

@@ -13,6 +13,7 @@ from evenshard.plan.quotas import fill
 _SEARCH_BITS = 1 << 28  # of the subset-sum table: 32 MB
 _FEW_GROUPS = 100  # so few that a second try from another start may fit better, and costs nothing
 _FEW_SPLITS = 6  # so few that every pair of them is tried
+_MOST_TRIES, _TRIED_CELLS = 200, 50_000
 Misfit = tuple[int, float]
 
 
@@ -72,7 +73,15 @@ def spread_classes(
     reached[stratum, split[group]] = True
     if open_ < 2 or reached[enough].all():
         return split
-    split, fixed = _witnesses(split, weights, group, stratum, present, enough, target)
+    # A group of several classes may be the only one that two of them could use, so other orders are tried.
+    mixed, tries = len(group) > len(weights), []
+    for attempt in range(min(_MOST_TRIES, 1 + _TRIED_CELLS // (len(group) + present.size)) if mixed else 1):
+        own = present.copy()
+        witnesses = _witnesses(split, weights, group, stratum, own, enough, target, attempt)
+        tries.append((int((~own[enough]).sum()), witnesses))
+        if not tries[-1][0]:
+            break
+    split, fixed = min(tries, key=lambda each: each[0])[1]
     rest = dataclasses.replace(target, held=target.taken(split[fixed], weights[fixed]))
     split[~fixed] = place_groups(weights[~fixed], rest)
     return split
@@ -86,8 +95,12 @@ def _witnesses(
     present: np.ndarray,
     enough: np.ndarray,
     target: Target,
+    attempt: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One group for each class and split. Classes with the fewest groups choose first, as do small splits."""
+    """One group for each class and split, which is marked in `present`.
+
+    At the first attempt, classes with the fewest groups choose first, as do small splits. Later, luck decides.
+    """
     split, fixed = split.copy(), np.zeros(len(split), bool)
     room = np.ceil(target.wanted) - target.held
     by_class, by_group = np.argsort(stratum, kind="stable"), np.argsort(group, kind="stable")
@@ -95,6 +108,9 @@ def _witnesses(
     group_starts = runs(group[by_group])
     lacking = (~present[enough]).sum(axis=0)
     turns = np.argsort(np.diff(class_starts), kind="stable")
+    if attempt:
+        turns = np.argsort(mix(np.arange(len(present)), attempt))
+        by_class = np.lexsort((mix(np.arange(len(group)), attempt), stratum))
     for kind in turns[enough[turns]].tolist():
         own = group[by_class[class_starts[kind] : class_starts[kind + 1]]]
         for to in np.argsort(target.wanted, kind="stable").tolist():
@@ -102,7 +118,7 @@ def _witnesses(
             if present[kind, to] or not len(free):
                 continue
             # Any that leaves room for the other classes, so that small splits do not get the smallest alone.
-            modest = free[weights[free] * lacking[to] <= room[to]]
+            modest = free if attempt % 2 else free[weights[free] * lacking[to] <= room[to]]
             chosen = modest[0] if len(modest) else free[weights[free].argmin()]
             split[chosen], fixed[chosen] = to, True
             room[to] -= weights[chosen]

@@ -156,9 +156,15 @@ def assign(rows: np.ndarray, allotment: Allotment) -> np.ndarray:
     return made(CHOICE, batch=rows["batch"], row=rows["row"], split=split)
 
 
-def bridges(rows: np.ndarray) -> np.ndarray:
-    """The records with no split yet whose unit is pinned to several."""
+@dataclasses.dataclass(frozen=True)
+class Leaks:
+    units: int  # that are pinned to several splits
+    bridges: np.ndarray  # CANDIDATE: their records that have no split yet
+
+
+def leaks(rows: np.ndarray) -> Leaks:
     held = rows[rows["pinned"] != FREE]
     held = held.take(np.argsort(held["unit"]))
     torn = (held["unit"][1:] == held["unit"][:-1]) & (held["pinned"][1:] != held["pinned"][:-1])
-    return rows[(rows["pinned"] == FREE) & (positions_in(held["unit"][1:][torn], rows["unit"]) >= 0)]
+    units = np.unique(held["unit"][1:][torn])
+    return Leaks(len(units), rows[(rows["pinned"] == FREE) & (positions_in(units, rows["unit"]) >= 0)])

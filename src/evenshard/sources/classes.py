@@ -1,10 +1,13 @@
 """Numbers the classes, alike for every split."""
 
 import dataclasses
+import functools
 import itertools
+import pickle
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +23,7 @@ from evenshard.format.record_schema import RecordSchema
 from evenshard.sources.options import Build
 
 MAX_CLASSES = 2_000_000
+_MANY = 20_000
 INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 
 
@@ -33,17 +37,29 @@ class Classes:
     rarity: np.ndarray  # each one's rank, from 1 for the rarest
     _hashes: np.ndarray  # of the names as they were found, sorted,
     _positions: np.ndarray  # and which class each became
+    _path: str | None = None  # where they wait, if they are many
 
     @staticmethod
     def of(counts: dict[str, int], final: dict[str, str], numbers: dict[str, int]) -> "Classes":
+        """`final` is in the order of `counts`."""
         names = pa.array(list(numbers), pa.string())
-        positions = pc.index_in(pa.array([final[name] for name in counts], pa.string()), names).to_numpy()
+        positions = pc.index_in(pa.array(list(final.values()), pa.string()), names).to_numpy()
         totals = np.bincount(positions, list(counts.values()), len(names)).astype(np.int64)
         hashes = hash_texts(pa.array(list(counts), pa.string()))
         order, rarity = np.argsort(hashes), np.argsort(np.argsort(totals, kind="stable")) + 1
         return Classes(
             names, np.array(list(numbers.values()), np.int64), totals, rarity, hashes[order], positions[order]
         )
+
+    def saved_if_many(self, path: str) -> "Classes":
+        """They are then pickled as their path: Beam's local runner keeps a copy for every step that gets them."""
+        if len(self) < _MANY:
+            return self
+        storage.write(path, pickle.dumps(self, pickle.HIGHEST_PROTOCOL))
+        return dataclasses.replace(self, _path=path)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return (_loaded, (self._path,)) if self._path else super().__reduce_ex__(protocol)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -62,6 +78,11 @@ class Classes:
         return digest(
             b"".join(map(bytes, (hash_texts(self.names), self.numbers, self._hashes, self._positions)))
         )
+
+
+@functools.lru_cache(1)
+def _loaded(path: str) -> Classes:
+    return dataclasses.replace(pickle.loads(storage.read(path)), _path=path)
 
 
 def number_classes(
@@ -100,11 +121,11 @@ def _numbered(
     """The final name of each class as it was found, and the number of each final name, in order."""
     rename = build.label_map or {}
     final = {name: rename.get(name, name) for name in found}
-    if unknown := sorted(set(rename) - set(final) - set(declared or ())):
+    if unknown := sorted(name for name in rename if name not in final and name not in (declared or ())):
         raise DataError(
             f"--label-map: no class is called {some(unknown)}; the classes are {some(sorted(final))}"
         )
-    names = sorted(set(final.values()))
+    names = sorted(set(final.values()) if rename else final)
     mapped = bool(rename) and set(final) <= set(rename)
     integers = (schema.integer_labels or mapped) and all(map(INTEGER.fullmatch, names))
     if schema.integer_labels and not (integers or declared) and all(map(INTEGER.fullmatch, final)):
@@ -123,7 +144,7 @@ def _numbered(
     elif integers:
         numbers = {name: int(name) for name in names}
     else:
-        numbers = {name: number for number, name in enumerate(names, schema.first_class)}
+        return final, dict(zip(names, itertools.count(schema.first_class)))
     return final, dict(sorted(numbers.items(), key=lambda item: item[1]))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from evenshard import storage
 from evenshard.common.split_names import TRAIN
 from evenshard.errors import DataError, UsageError
 from evenshard.format.record_schema import RecordSchema
@@ -82,6 +83,8 @@ def summary_of(
     classes = number_classes(counts, listed.listing.class_numbers, job.build, schema, old)
     if job.build.classes is None:
         checks.check_shared_classes(classes, by_split)
+    if job.local:
+        classes = classes.saved_if_many(storage.join(job.work, "shuffle", os.urandom(12).hex()))
 
     records = sum(totals["records"].values())
     return DatasetSummary(

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pickle
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from evenshard.format.record_schema import RecordSchema
 from evenshard.sources.model import Batch, Listing, Task
 from evenshard.steps import receipts
 from evenshard.steps.job import Job
+from evenshard.storage import files
 
 POOL = ""  # stands for the split of records that have no ready-made one
 ROW_DATA = ".rows"
@@ -101,8 +103,17 @@ def inspect(job: Job, index: int, task: Task, schema: RecordSchema | None = None
     handle = BatchHandle(
         index, path, suffixes, task.series, batch.rows, _schema_digest(batch.schema), tally, observed
     )
-    receipts.save(path + ".json", dataclasses.replace(handle, path=""), checksums)
+    receipts.save(path + ".json", dataclasses.replace(handle, path=""), checksums | _parts(job, batch.refs))
     return handle
+
+
+def _parts(job: Job, refs: pa.Table) -> dict[str, str]:
+    """The checksums of the files in which a batch's large converted images wait."""
+    folder = storage.join(job.work, "batches") + "/"
+    keys = [key for key in refs.column_names if re.fullmatch(r"part\d+/path", key)]
+    own = (refs[key].filter(pc.starts_with(refs[key], os.fsencode(folder))) for key in keys)
+    paths = {os.fsdecode(path) for column in own for path in pc.unique(column).to_pylist()}
+    return {path: files.checksum(path) for path in sorted(paths)}
 
 
 def merge_schemas(job: Job, handles: Iterable[BatchHandle]) -> RecordSchema | None:

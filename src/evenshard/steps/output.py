@@ -46,8 +46,11 @@ def _journal_path(job: Job) -> str:
 def _journal(job: Job) -> Journal:
     try:
         journal = msgspec.json.decode(storage.read(_journal_path(job)), type=Journal)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError:
         return Journal()
+    except msgspec.DecodeError:
+        # After a power cut. A commit syncs the journal first, so only a failed build's rejects can be missing.
+        return Journal(owned=(REJECTS,))
     return dataclasses.replace(journal, owned=tuple(filter(is_inside, journal.owned)))
 
 

@@ -24,6 +24,7 @@ from evenshard.format.manifest import (
     to_json,
 )
 from evenshard.plan import partitions
+from evenshard.plan.splitting import Leaks
 from evenshard.stats.accumulators import merge
 from evenshard.steps import output
 from evenshard.steps.copies import CopiesReport
@@ -58,17 +59,22 @@ def gather_findings(
     listed: Listed,
     others: Iterable[Any],
 ) -> Findings:
-    """`others` are told by their types: Duplicates, a CopiesReport, Joins, and an update's counts and bridges."""
+    """`others` are told by their types: Duplicates, a CopiesReport, Joins, and an update's counts and Leaks."""
     by_type = defaultdict(list)
     for each in others:
         by_type[type(each)].append(each)
     ordered = sorted([listed.handle, *handles], key=lambda handle: handle.index)
-    update = (by_type[dict] or [{}])[0] | _linking(summary, ordered[1:], by_type[np.ndarray])
+    update = (by_type[dict] or [{}])[0] | _linking(
+        summary, ordered[1:], [each.bridges for each in by_type[Leaks]]
+    )
     guesses = [
         f"taken for boilerplate, not for copies: {counted(count, 'large value')} that over 1% of the rows have"
         for joins in by_type[Joins]
         if (count := len(joins.boilerplate))
     ]
+    if torn := sum(each.units for each in by_type[Leaks]):
+        units = counted(torn, "group or set of copies", "groups or sets of copies")
+        guesses.append(f"left in several splits, since --update moves no record: {units}")
     return Findings(
         described, by_type[Duplicates], next(iter(by_type[CopiesReport]), None), update, guesses, ordered
     )

@@ -11,9 +11,9 @@ import msgspec
 import xxhash
 
 from evenshard import storage
+from evenshard.storage import files
 
 T = TypeVar("T")
-_CHUNK = 4 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +64,4 @@ def load(path: str, kind: type[T]) -> T | None:
 
 
 def _checksum(path: str) -> str | None:
-    info, total = storage.stat(path), xxhash.xxh3_64()
-    if info is None:
-        return None
-    with storage.reader(path) as read_at:
-        for offset in range(0, info.size, _CHUNK):
-            total.update(read_at(_CHUNK, offset))
-    return total.hexdigest()
+    return files.checksum(path) if storage.stat(path) else None

@@ -138,9 +138,9 @@ def survey(job: Job, bucket: KeyGroup, summary: DatasetSummary) -> splitting.Sur
     return splitting.survey(bucket[0], rows, bool(summary.totals.get("grouped")))
 
 
-def bridges(job: Job, bucket: KeyGroup) -> np.ndarray:
-    """The new records whose group, or whose copies, the earlier dataset has in several splits."""
-    return splitting.bridges(receive_rows(bucket[1], splitting.CANDIDATE))
+def leaks(job: Job, bucket: KeyGroup) -> splitting.Leaks:
+    """The groups and copies that the earlier dataset has in several splits."""
+    return splitting.leaks(receive_rows(bucket[1], splitting.CANDIDATE))
 
 
 def allot(

@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenshard.common import columns
 from evenshard.common.formatting import some
-from evenshard.common.hashing import hash_texts, hash_values
+from evenshard.common.hashing import hash_texts, hash_values, mix
 from evenshard.errors import DataError, UsageError
 from evenshard.format import inventory
 from evenshard.format.lookup import RecordFinder
@@ -22,7 +23,7 @@ from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job, ShuffleBlock, receive_rows
 from evenshard.steps.references import Assigned, Refs, load_refs
-from evenshard.steps.splitting import ready_splits
+from evenshard.steps.splitting import group_hashes, ready_splits
 
 _READ_AT_ONCE = 32 << 20
 _NONE = 255  # in `split`: the new record has no ready-made one
@@ -40,11 +41,8 @@ class Earlier:
 
     manifest: Manifest
     inventory: list[str]  # where there is none, its shards are read
-
-    @property
-    def schema(self) -> RecordSchema:
-        old = self.manifest
-        return RecordSchema(old.features, old.label, old.label_column, image=old.image)
+    schema: RecordSchema  # of what the hashes are of: with an inventory, the rows before any transform
+    by_group: bool  # a row's group is not among its features, and counts as part of its content
 
 
 def open_earlier(job: Job, summary: DatasetSummary) -> Earlier:
@@ -53,17 +51,32 @@ def open_earlier(job: Job, summary: DatasetSummary) -> Earlier:
         raise UsageError(
             f"--update: {job.output} holds {old.kind}, and this input does not: pass --overwrite"
         )
-    return Earlier(
-        dataclasses.replace(old, classes=(), class_numbers=()), inventory.files_of(job.output, old)
-    )
+    files, by_group = inventory.files_of(job.output, old), False
+    schema = RecordSchema(old.features, old.label, old.label_column, image=old.image)
+    if files and not old.image:
+        first = inventory.read(files[0])
+        schema = msgspec.json.decode(first.schema.metadata[b"schema"], type=RecordSchema)
+        same_groups = _hides_groups(job, summary) and old.options.get("group_by") == job.options["group_by"]
+        by_group = same_groups and "group" in first.column_names
+    elif not old.image and _is_transformed(old.options) and not old.options.get("name_column"):
+        raise DataError(
+            f"--update: {job.output} holds transformed rows and lacks its {inventory.FOLDER}/, so nothing tells "
+            "which rows they were: pass --overwrite, which draws the splits anew"
+        )
+    return Earlier(dataclasses.replace(old, classes=(), class_numbers=()), files, schema, by_group)
+
+
+def _is_transformed(options: dict[str, Any]) -> bool:
+    return bool(options.get("normalize") or options.get("preprocess"))
+
+
+def _hides_groups(job: Job, summary: DatasetSummary) -> bool:
+    stored = any(feature.name == job.build.group_by for feature in summary.schema.features)
+    return bool(summary.totals.get("grouped")) and not stored
 
 
 def earlier_files(job: Job, earlier: Earlier) -> list[tuple[int, int]]:
     return [(number, number) for number in range(len(earlier.inventory or earlier.manifest.shards()))]
-
-
-def _is_named(job: Job) -> bool:
-    return bool(job.options.get("name_column"))
 
 
 def earlier_records(
@@ -75,7 +88,8 @@ def earlier_records(
         table = inventory.read(earlier.inventory[number])
         split = pc.index_in(table["split"], pa.array(splits)).to_numpy()
         content, name, labels = (table[key].to_numpy() for key in ("content", "name", "labels"))
-        name = name * table["named"].to_numpy()
+        named = table["named"].to_numpy()
+        content = mix(content + table["group"].to_numpy()) if earlier.by_group else content
     else:
         finder, shard = RecordFinder(job.output, earlier.manifest), earlier.manifest.shards()[number]
         split = splits.index(shard.file.partition("-")[0])
@@ -83,13 +97,14 @@ def earlier_records(
         ranges = columns.batches(finder.sizes(shard), _READ_AT_ONCE, shard.records)
         hashes = [_of_payloads(finder.payloads(shard, a, b), names[a:b], earlier, summary) for a, b in ranges]
         content, labels = map(np.concatenate, zip(*hashes, strict=True))
-        name = recognition.name_hashes(names, _is_named(job))
+        name, named = hash_texts(names), recognition.are_named(names, earlier.manifest.options)
     rows = partitions.made(
         matching.KNOWN,
         batch=number,
         row=np.arange(len(name)),
         content=content,
         name=name,
+        named=named,
         labels=labels,
         split=split,
     )
@@ -113,18 +128,22 @@ def _of_payloads(
 
 
 def _of_batch(
-    job: Job, handle: BatchHandle, refs: Refs, summary: DatasetSummary, stored_as: RecordSchema | None
+    job: Job, handle: BatchHandle, refs: Refs, summary: DatasetSummary, earlier: Earlier | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Hashes of its content and labels: as the inventory has them, or as the shards of a schema would give."""
+    """Hashes of its content and labels: as an `earlier` dataset would have them, or as an inventory does."""
     table, schema, none = refs.table, summary.schema, np.zeros(len(refs), np.uint64)
+    old, in_shards = (earlier.schema, not earlier.inventory) if earlier else (schema, False)
     if schema.image:
         labels = recognition.class_hashes(table["classes"]) if "classes" in table.column_names else none
-        return _stored_hashes(table, handle, len(schema.image.parts)) if stored_as else table[
-            "hash"
-        ].to_numpy(), labels
-    if not (schema.features and (stored_as or schema).features):
+        if in_shards:  # which do not name the classes in a mask
+            from evenshard.sources.annotations.masks import give_the_classes
+
+            content = _stored_hashes(table, handle, len(schema.image.parts))
+            return content, none if give_the_classes(schema) else labels
+        return table["hash"].to_numpy(), labels
+    if not (schema.features and old.features):
         return hash_values(job.source.encode(table, handle.row_data(), schema).joined()), none
-    pairs = recognition.compared(stored_as or schema, schema)
+    pairs = (recognition.compared if in_shards else recognition.as_hashed)(old, schema)
     stored = features.load_features(job, summary, handle, {pair.new.name for pair in pairs})
     return recognition.row_hashes(stored, pairs, schema, len(refs), is_old=False)
 
@@ -140,17 +159,22 @@ def _stored_hashes(refs: pa.Table, handle: BatchHandle, parts: int) -> np.ndarra
 def new_records(job: Job, handle: BatchHandle, summary: DatasetSummary, earlier: Earlier) -> ShuffleBlock:
     """KNOWN, of one batch."""
     refs = load_refs(summary, handle)
-    content, labels = _of_batch(job, handle, refs, summary, None if earlier.inventory else earlier.schema)
+    content, labels = _of_batch(job, handle, refs, summary, earlier)
     rows = partitions.made(
         matching.KNOWN,
         batch=handle.index,
         row=np.arange(len(refs)),
-        content=content,
-        name=recognition.name_hashes(refs.table["name"], _is_named(job)),
+        content=mix(content + _groups(refs)) if earlier.by_group else content,
+        name=hash_texts(refs.table["name"]),
+        named=recognition.are_named(refs.table["name"], job.options),
         labels=labels,
         split=ready_splits(summary, refs.saved) % (_NONE + 1),
     )
     return job.send([[rows.view(np.uint8)]])[0]
+
+
+def _groups(refs: Refs) -> np.ndarray:
+    return np.zeros(len(refs), np.uint64) if (own := refs.get("group")) is None else group_hashes(own)
 
 
 def pin(
@@ -163,6 +187,8 @@ def pin(
     """Counts of what changed; and by batch, the CHOICE that stands for each record with no ready-made split."""
     old, new = (_in_order(receive_rows(blocks, matching.KNOWN)) for blocks in (olds, news))
     matched = matching.match(old, new)
+    if not summary.schema.image:
+        _check_columns(job, old, new, matched, recognition.uncompared(earlier.schema, summary.schema))
     if (matched < 0).all():
         raise DataError(
             f"--update: none of the {len(old):,} records of {job.output} is in this input, by content or by name, "
@@ -189,16 +215,33 @@ def pin(
     yield from job.send_rows(partitions.grouped(pins, pins["batch"]))
 
 
+def _check_columns(
+    job: Job, old: np.ndarray, new: np.ndarray, matched: np.ndarray, uncompared: tuple[list[str], list[str]]
+) -> None:
+    """Where a column changed its name, type or length, the others must be enough to tell the rows apart."""
+    lost, gained = uncompared
+    if lost and ((matched < 0).all() or (gained and matching.are_guessed(old, new, matched).any())):
+        raise DataError(
+            f"--update: this input lacks {some(lost)} as {job.output} has it, by name, type or length, and "
+            "without that its rows cannot be recognized. Give the columns as they were, or pass --overwrite. A "
+            "dataset that is built with --name-column can change its columns freely"
+        )
+
+
 def _in_order(rows: np.ndarray) -> np.ndarray:
     return rows.take(np.argsort(rows["batch"], kind="stable"))
 
 
-def write_inventory(job: Job, run: tuple[int, Iterable[Assigned]], summary: DatasetSummary) -> int:
-    """One file for some batches."""
-    if not (summary.schema.image or job.build.normalize or job.build.preprocess):
+def write_inventory(
+    job: Job, run: tuple[int, Iterable[Assigned]], summary: DatasetSummary, final: DatasetSummary
+) -> int:
+    """One file for some batches. After a transform, the dataset is staged where its `final` summary says."""
+    if not (summary.schema.image or _is_transformed(job.options) or _hides_groups(job, summary)):
         return run[0]
     tables = [_inventory(job, batch, summary) for batch in sorted(run[1], key=lambda each: each.handle.index)]
-    inventory.write(summary.staged(job), run[0], pa.concat_tables(tables))
+    schema = RecordSchema(summary.schema.features, summary.schema.label, summary.schema.label_column)
+    table = pa.concat_tables(tables).replace_schema_metadata({"schema": msgspec.json.encode(schema)})
+    inventory.write(final.staged(job), run[0], table)
     return run[0]
 
 
@@ -206,7 +249,9 @@ def _inventory(job: Job, batch: Assigned, summary: DatasetSummary) -> pa.Table:
     refs = load_refs(summary, batch.handle)
     table, (content, labels) = refs.table, _of_batch(job, batch.handle, refs, summary, None)
     own: dict[str, Any] = {"content": content, "name": hash_texts(table["name"]), "labels": labels}
-    own["named"] = recognition.name_hashes(table["name"], _is_named(job)) > 0
+    own["named"] = recognition.are_named(table["name"], job.options)
+    if not summary.schema.image and _hides_groups(job, summary):
+        own["group"] = _groups(refs)
     own["split"] = pa.array(list(summary.splits)).take(batch.splits)
     if "through" in table.column_names:
         from evenshard.sources.images import known

@@ -24,7 +24,18 @@ from typing import Any
 from evenshard.common.machine import cores
 from evenshard.errors import DataError, EvenshardError
 
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from evenshard.steps.workers import serve; serve()"
+# A worker that cannot start answers every call with its error, since nobody sees what it prints.
+_START = """
+import json, pickle, sys, traceback
+sys.path[:] = json.loads(sys.argv[1])
+try:
+    from evenshard.steps.workers import serve
+except Exception:
+    while pickle.load(sys.stdin.buffer):
+        pickle.dump((None, RuntimeError("a worker could not start:\\n" + traceback.format_exc())), sys.stdout.buffer)
+        sys.stdout.flush()
+serve()
+"""
 _ENVIRONMENT = {
     **dict.fromkeys(
         ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"

@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from isal import igzip, isal_zlib
 
 from evenshard import storage
@@ -28,6 +29,7 @@ from evenshard.storage.names import is_clutter as is_clutter
 from evenshard.storage.names import text_name as text_name
 
 PLAIN, SPARSE, ZIPPED = 0, 1, 2
+_SUM = ".xxh3"
 ENTRIES = pa.schema(
     [
         ("name", pa.large_string()),  # the path under the input, with /
@@ -163,6 +165,21 @@ class _ZlibReader(io.RawIOBase):
                 raise EOFError
 
 
+def _is_whole(path: str) -> bool:
+    """Whether an earlier try's file is as it was written. A power cut can leave it short, or full of zeros."""
+    if not (storage.stat(path + _SUM) and storage.stat(path)):
+        return False
+    return storage.read(path + _SUM) == checksum(path).encode()
+
+
+def checksum(path: str) -> str:
+    total, info = xxhash.xxh3_64(), storage.stat(path)
+    with storage.reader(path) as read_at:
+        for offset in range(0, info.size if info else 0, 4 << 20):
+            total.update(read_at(4 << 20, offset))
+    return total.hexdigest()
+
+
 def inflated(file: File, work: str) -> File:
     """The file itself, or, if it is gzip, zlib, bzip2 or xz, its content, saved once under `work`."""
     start = file.read(0, 8)
@@ -170,25 +187,27 @@ def inflated(file: File, work: str) -> File:
     if opener is None:
         return file
     path = storage.join(work, "inflated", file.fingerprint())
-    if not storage.stat(path):
+    if not _is_whole(path):
         with (
             file.open() as packed,
             opener(packed) as source,
             storage.create(path) as target,
             ThreadPoolExecutor(1) as ahead,  # one core inflates while another writes
         ):
-            size, coming = 0, ahead.submit(source.read, 4 << 20)
+            total, size, coming = xxhash.xxh3_64(), 0, ahead.submit(source.read, 4 << 20)
             try:
                 while chunk := coming.result():
                     size, coming = size + len(chunk), ahead.submit(source.read, 4 << 20)
                     if size > (1 << 30) + MAX_INFLATION * file.size:
                         raise DataError(f"{file.name} inflates to over {MAX_INFLATION:,} times its size")
                     target.write(chunk)
+                    total.update(chunk)
             except _DAMAGE as error:
                 if getattr(error, "errno", None):
                     raise
                 what = "cut short" if isinstance(error, EOFError) else f"damaged ({error})"
                 raise DataError(f"{file.name} is {what} near byte {packed.tell():,}: copy it again") from None
+        storage.write(path + _SUM, total.hexdigest().encode())
     info = storage.stat(path)
     assert info is not None
     return File(file.name, path, 0, info.size, file.changed)

@@ -5,10 +5,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from evenshard.common import columns
+from evenshard.common.hashing import digest
 from evenshard.format import example_parse, inventory
 from evenshard.format.lookup import RecordFinder
 from evenshard.format.manifest import Manifest, read_manifest
@@ -34,11 +36,12 @@ class KnownImages:
 
     @staticmethod
     def of(folder: str, old: Manifest, options: dict[str, Any]) -> "KnownImages | None":
-        """None where the earlier build stored its images otherwise, or checked them less."""
+        """None where the earlier build stored or changed its images otherwise, or checked them less."""
         alike = all(old.options.get(key) == options.get(key) for key in _DECIDING)
-        if not (old.image and alike) or (old.options.get("quick") and not options["quick"]):
+        altered = any(old.options.get(key) for key in ("map", "preprocess"))
+        if not (old.image and alike) or altered or (old.options.get("quick") and not options["quick"]):
             return None
-        return KnownImages(folder, old.image, "".join(shard.xxh3_64 for shard in old.shards()[:8]))
+        return KnownImages(folder, old.image, digest(msgspec.json.encode(old)))
 
     def recall(
         self, hashes: np.ndarray, sampled: Sequence[bool], quick: bool
