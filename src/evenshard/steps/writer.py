@@ -47,7 +47,9 @@ def finished(folder: str, files: list[str]) -> list[Shard] | None:
 
 
 def _receipt(folder: str, file: str) -> str:
-    return storage.join(folder, f"receipt-{file}.json")
+    return storage.join(
+        folder, f"receipt-{file.removesuffix('.tfrecord')}.json"
+    )  # no glob for shards may take it
 
 
 def write_shards(folder: str, files: list[str], stride: int, records: Records) -> list[Shard]:
