@@ -88,5 +88,9 @@ def fed(job: Job, feed: Feed | None, source: Any, most: int | None = None) -> Fe
     if feed is None or feed.reader:
         return feed
     from evenshard.sources.records import iterables
+    from evenshard.sources.records.source import RecordsSource
 
-    return dataclasses.replace(feed, saved=iterables.save(source, job.work, feed.function is not None, most))
+    assert isinstance(job.source, RecordsSource)
+    label = job.source.options.label or "label"
+    saved = iterables.save(source, job.work, feed.function is not None, most, label)
+    return dataclasses.replace(feed, saved=saved)

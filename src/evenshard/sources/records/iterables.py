@@ -1,11 +1,16 @@
 """Any iterable as a source: its items are saved in chunks, which the workers take."""
 
+import copyreg
 import dataclasses
+import functools
 import io
 import os
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
+
+import numpy as np
 
 from evenshard import storage
 from evenshard.common.split_names import split_name
@@ -48,9 +53,19 @@ def check_iterable(source: Any) -> None:
         )
     if isinstance(source, Mapping) and any(hasattr(each, "dtype") for each in source.values()):
         raise UsageError("give a dict of arrays as evenshard.Arrays(arrays)")
+    if isinstance(source, Mapping) and not all(map(_holds_items, source.values())):
+        raise UsageError(
+            "a dict gives the records of each split, as in {'train': records}: put one record in a list"
+        )
 
 
-def save(source: Any, work: str, mapped: bool, most: int | None = None) -> Saved:
+def _holds_items(value: Any) -> bool:
+    return (isinstance(value, Iterable) or hasattr(value, "__getitem__")) and not isinstance(
+        value, str | bytes
+    )
+
+
+def save(source: Any, work: str, mapped: bool, most: int | None = None, label: str = "label") -> Saved:
     """A mapping gives each split's items. With `most`, only the first so many of each are taken."""
     by_split = (
         {split_name(k): v for k, v in source.items()} if isinstance(source, Mapping) else {None: source}
@@ -58,7 +73,10 @@ def save(source: Any, work: str, mapped: bool, most: int | None = None) -> Saved
     chunks, numbers, types = list[Chunk](), None, dict[str, values.ValueType]()
     for split, items in by_split.items():
         if _is_hugging_face(items):
-            items, numbers = _undecoded(items)
+            items, declared = _undecoded(items, label)
+            numbers = numbers or declared
+        elif isinstance(items, Sized) and not isinstance(items, Iterable):
+            items = map(items.__getitem__, range(len(items)))  # a PyTorch Dataset need not raise IndexError
         items = items if most is None else (item for _, item in zip(range(most), items, strict=False))
         first = chunks[-1].first + chunks[-1].count if chunks else 0
         chunks += _chunks(items if mapped else _type_checked(items, types), work, first, split, mapped)
@@ -68,6 +86,7 @@ def save(source: Any, work: str, mapped: bool, most: int | None = None) -> Saved
 def _chunks(items: Iterable[Any], work: str, first: int, split: str | None, mapped: bool) -> Iterator[Chunk]:
     """Chunks grow with the input, so that a small one is shared among all cores too."""
     pickles, size, most = list[bytes](), 0, 0
+    dumps = _tensor_pickler(mapped) if "torch" in sys.modules else functools.partial(pickle.dumps, protocol=5)
 
     def saved() -> Chunk:
         path = storage.join(work, "staged", os.urandom(12).hex())
@@ -78,7 +97,9 @@ def _chunks(items: Iterable[Any], work: str, first: int, split: str | None, mapp
         if not pickles:
             heavy = mapped or (isinstance(item, Mapping) and "image" in item)
             most = min(_MOST_HEAVY, 4 + first // 16) if heavy else min(staging.BATCH_ROWS, 4096 + first // 4)
-        pickles.append(_pickled(item, first + len(pickles)))  # at once, as a generator may reuse its arrays
+        pickles.append(
+            _pickled(item, first + len(pickles), dumps)
+        )  # at once: a generator may reuse its arrays
         size += len(pickles[-1])
         if len(pickles) >= most or size >= staging.BATCH_BYTES:
             yield saved()
@@ -87,9 +108,28 @@ def _chunks(items: Iterable[Any], work: str, first: int, split: str | None, mapp
         yield saved()
 
 
-def _pickled(item: Any, position: int) -> bytes:
+def _tensor_pickler(mapped: bool) -> Callable[[Any], bytes]:
+    """PyTorch would save, with each row of a tensor, the whole tensor. Only a function needs tensors back."""
+    torch = sys.modules["torch"]
+
+    def reduce(tensor: Any) -> tuple[Any, ...]:
+        return torch.as_tensor if mapped else np.asarray, (tensor.numpy(force=True),)
+
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, 5)
+    pickler.dispatch_table = copyreg.dispatch_table | {torch.Tensor: reduce}
+
+    def dumps(item: Any) -> bytes:
+        stream.seek(0), stream.truncate(), pickler.clear_memo()
+        pickler.dump(item)
+        return stream.getvalue()
+
+    return dumps
+
+
+def _pickled(item: Any, position: int, dumps: Callable[[Any], bytes]) -> bytes:
     try:
-        if b"__main__" not in (data := pickle.dumps(item, 5)):
+        if b"__main__" not in (data := dumps(item)):
             return data
     except Exception:
         pass
@@ -115,21 +155,23 @@ def _is_hugging_face(items: Any) -> bool:
     return type(items).__module__.partition(".")[0] == "datasets" and bool(getattr(items, "features", None))
 
 
-def _undecoded(dataset: Any) -> tuple[Iterable[Any], dict[str, int] | None]:
+def _undecoded(dataset: Any, label: str) -> tuple[Iterable[Any], dict[str, int] | None]:
     """With images as their bytes and labels as their names; and the number of each name."""
     images = [key for key, feature in dataset.features.items() if type(feature).__name__ == "Image"]
     for key in images:
         dataset = dataset.cast_column(key, type(dataset.features[key])(decode=False))
     if len(images) == 1 and "image" not in dataset.features:
         dataset = dataset.rename_column(images[0], "image")
-    names = getattr(dataset.features.get("label"), "names", None)
+    feature = dataset.features.get(label)
+    several = hasattr(feature, "feature")
+    names: Any = getattr(feature.feature if several else feature, "names", None)
 
     def records() -> Iterator[dict[str, Any]]:
         for record in dataset:
             for key in set(images) & record.keys() - {"image"}:
                 record[key] = record[key] and (record[key]["bytes"] or storage.read(record[key]["path"]))
-            if names:
-                record["label"] = None if record["label"] in (None, -1) else names[record["label"]]
+            if names and (own := record[label]) is not None:
+                record[label] = [names[n] for n in own] if several else names[own] if own >= 0 else None
             yield record
 
     return records(), names and {name: number for number, name in enumerate(names)}

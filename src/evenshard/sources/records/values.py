@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import decimal
-import math
 import os
 import uuid
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from evenshard.stats.column_stats import elements
 
 EMPTY = "empty"  # a list with nothing in it to tell its type by
 _TEXTS = {"string": pa.large_string(), "bytes": pa.large_binary()}
+_MAY_BE_NAN = (float, np.floating, np.datetime64, np.timedelta64, datetime.datetime)
 _PLAIN = {int: "int64", float: "float64", bool: "bool", str: "string", bytes: "bytes"}
 
 
@@ -35,6 +35,7 @@ class ValueType:
     wide: bool = False  # NumPy values that float32 must not stand for
     floats: FloatRange = FloatRange()
     fractions: bool = False
+    zeros_and_ones: bool = False  # known of labels alone
 
     @property
     def family(self) -> str:
@@ -56,12 +57,13 @@ class ValueType:
             )
         lead, rest = (other, self) if self.dtype == EMPTY else (self, other)
         return ValueType(
-            np.result_type(lead.dtype, rest.dtype).name if rest.family == "number" else lead.dtype,
+            _joint_dtype(lead.dtype, rest.dtype) if rest.family == "number" else lead.dtype,
             self.shape if self.shape == other.shape else (None,),
             lead.witness,
             self.wide or other.wide,
             self.floats + other.floats,
             self.fractions or other.fractions,
+            self.zeros_and_ones and other.zeros_and_ones,
         )
 
     def feature(self, key: str, hint: Feature | None = None) -> Feature:
@@ -78,10 +80,27 @@ class ValueType:
         return features.feature(key, np.dtype(dtype), tuple(filter(None, self.shape)))
 
 
+def _joint_dtype(first: str, second: str) -> str:
+    """As NumPy's, but the same in whatever order types meet, and whole numbers stay whole."""
+    kinds = {np.dtype(first).kind, np.dtype(second).kind}
+    if len(kinds) == 1:
+        return np.result_type(first, second).name
+    if kinds != {"i", "u"}:
+        return "complex128" if "c" in kinds else "float64"
+    return "uint64" if "uint64" in (first, second) else "int64"
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, and the NaT and NA of NumPy and pandas."""
+    if isinstance(value, _MAY_BE_NAN):
+        return bool(value != value)
+    return value is None or type(value).__name__ == "NAType"
+
+
 def staged_column(key: str, values: list[Any], names: Sequence[str]) -> tuple[pa.Array, ValueType] | None:
     """None where all are missing. Numbers are kept as the bytes of the type's `dtype`."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds == {int, float}:
+    if kinds == {int, float} and any(type(value) is float and value == value for value in values):
         kinds = {float}
     kind = next(iter(kinds)) if len(kinds) == 1 else None
     try:
@@ -113,10 +132,10 @@ def _any_column(key: str, values: list[Any], names: Sequence[str]) -> tuple[pa.A
     arrays, kind, seen = list[np.ndarray](), None, set[tuple[Any, ...]]()
     valid = np.zeros(len(values), bool)
     for row, value in enumerate(values):
-        if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
+        if is_missing(value):
             continue
         array, dtype = _as_array(value, key, names[row])
-        wide = hasattr(value, "dtype") and (dtype == "float64" or (array.ndim > 0 and array.itemsize > 2))
+        wide = hasattr(value, "dtype") and (dtype == "float64" or array.ndim > 0)
         if (signature := (dtype, array.shape, wide)) not in seen:
             seen.add(signature)
             own = ValueType(dtype, array.shape, names[row], wide)
@@ -131,7 +150,21 @@ def _any_column(key: str, values: list[Any], names: Sequence[str]) -> tuple[pa.A
         items = pa.array([item for array in arrays for item in array.tolist()], _TEXTS[kind.dtype])
         return (_lists(items, lengths, valid) if kind.shape else _spread(items, valid)), kind
     dtype = "int64" if kind.dtype == EMPTY else kind.dtype
-    return _numbers(np.concatenate(arrays, dtype=dtype, casting="unsafe"), lengths, valid, kind)
+    if dtype == "uint64":
+        for array in arrays:
+            _check_unsigned(array, key)
+    flat = np.concatenate(arrays, dtype=dtype, casting="unsafe")
+    if key == "label":
+        whole = flat.dtype.kind != "f" or not _has_fractions(flat)
+        kind = dataclasses.replace(
+            kind, fractions=not whole, zeros_and_ones=bool(np.isin(flat, (0, 1)).all())
+        )
+    return _numbers(flat, lengths, valid, kind)
+
+
+def _check_unsigned(numbers: np.ndarray, key: str) -> None:
+    if numbers.dtype.kind == "i" and (numbers < 0).any():
+        raise DataError(f'"{key}" has both {numbers.min()} and values of uint64, and no type holds them all')
 
 
 def _as_array(value: Any, key: str, name: str) -> tuple[np.ndarray, str]:
@@ -144,10 +177,7 @@ def _as_array(value: Any, key: str, name: str) -> tuple[np.ndarray, str]:
     elif isinstance(value, list | tuple) and not value:
         return np.empty(0), EMPTY
     else:
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            array = np.array(None)
+        array = _numbers_array(value)
     if array.dtype.kind in "biufc":
         return array, array.dtype.name
     if array.dtype.kind in "Mm":
@@ -156,10 +186,35 @@ def _as_array(value: Any, key: str, name: str) -> tuple[np.ndarray, str]:
     for dtype, kind in (("string", str), ("bytes", bytes)):
         if all(isinstance(item, kind) for item in items):
             return array, dtype
+    if array.dtype == object and array.ndim == 1 and (plain := _plain_items(items)) is not None:
+        return _as_array(plain, key, name)
     raise DataError(
         f'"{key}" of the record {name} is {repr(value)[:60]}, which cannot be stored: give a number of at most '
-        "64 bits, a text, bytes, or an array or list of one of these. A dict needs a key for each of its values"
+        "64 bits, a text, bytes, or an array or list of one of these. A dict needs a key for each of its "
+        "values, and a list of texts cannot hold None"
     )
+
+
+def _numbers_array(value: Any) -> np.ndarray:
+    """An array of objects, where the value is not all numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # its rows differ in length
+        return np.array(None)
+    if (
+        isinstance(value, list | tuple) and array.dtype.kind in "US"
+    ):  # NumPy makes text of numbers among texts
+        return np.array(value, object)
+    if array.dtype == np.float64 and isinstance(value, list | tuple) and all(type(v) is int for v in value):
+        return np.array(value, np.uint64) if min(value) >= 0 else np.array(None)  # some are beyond int64
+    return array
+
+
+def _plain_items(items: list[Any]) -> list[Any] | None:
+    """With dates and paths as text, and NaN for None. None where they are no list of one type even so."""
+    plain = [np.nan if is_missing(item) else _simplified(item) for item in items]
+    numbers = all(np.isscalar(item) and np.asarray(item).dtype.kind in "iuf" for item in plain)
+    return plain if numbers or all(isinstance(item, str) for item in plain) else None
 
 
 def _simplified(value: Any) -> Any:
@@ -167,6 +222,8 @@ def _simplified(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, os.PathLike | uuid.UUID):
         return str(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     return float(value) if isinstance(value, decimal.Decimal) else value
@@ -175,10 +232,14 @@ def _simplified(value: Any) -> Any:
 def _numbers(
     flat: np.ndarray, lengths: np.ndarray, valid: np.ndarray, kind: ValueType
 ) -> tuple[pa.Array, ValueType]:
-    if flat.dtype.kind in "iuf" and (not kind.shape or (flat.itemsize == 8 and not kind.wide)):
-        fractions = flat.dtype.kind == "f" and bool((flat != np.floor(flat)).any() or np.isinf(flat).any())
+    if flat.dtype.kind in "iuf" and not (kind.shape and kind.wide):
+        fractions = flat.dtype.kind == "f" and _has_fractions(flat)
         kind = dataclasses.replace(kind, floats=FloatRange.of(flat), fractions=fractions)
     return _raw(flat, lengths, valid), kind
+
+
+def _has_fractions(floats: np.ndarray) -> bool:
+    return bool((floats != np.floor(floats)).any() or np.isinf(floats).any())
 
 
 def _raw(flat: np.ndarray, lengths: np.ndarray, valid: np.ndarray) -> pa.Array:
@@ -206,6 +267,8 @@ def stored_column(staged: pa.Array | None, kind: ValueType | None, feature: Feat
     data, offsets = columns.unbinary(staged)
     flat = data.view("int64" if kind.dtype == EMPTY else kind.dtype)
     lengths = np.diff(offsets) // flat.itemsize
+    if feature.dtype == "uint64":
+        _check_unsigned(flat, feature.name)
     if feature.storage == "raw" and (feature.shape or feature.dtype != "float64"):
         return _raw(flat.astype(feature.dtype, copy=False), lengths, valid)
     items = (
