@@ -10,13 +10,13 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from evenshard import storage
 from evenshard.common import option_spec
 from evenshard.common.formatting import some
-from evenshard.errors import DataError, UsageError
+from evenshard.errors import BadRecord, DataError, UsageError
 from evenshard.format.manifest import MANIFEST, Manifest, read_manifest
 from evenshard.sources.arrays.options import Arrays
 from evenshard.sources.images.options import Images
 from evenshard.sources.options import Build, SourceOptions
 from evenshard.sources.records.images import ImageMaker
-from evenshard.sources.records.keys import Record, key_for
+from evenshard.sources.records.keys import Record, as_record, key_for, name_of
 from evenshard.sources.tables.options import Table
 from evenshard.sources.tfrecords.options import Records
 from evenshard.steps.reading_records import Reader
@@ -134,5 +134,9 @@ class StackChannels(beam.PTransform):
 
 
 def stack_channels(record: Record) -> Record:
+    record = as_record(record, "an element")
     key = key_for("image", record)
-    return record | {key: ImageMaker(Images("records")).stacked(record[key])}
+    try:
+        return record | {key: ImageMaker(Images("records")).stacked(record.get(key))}
+    except (BadRecord, DataError) as error:
+        raise DataError(f"StackChannels: the record {name_of(record)}: {error}") from None

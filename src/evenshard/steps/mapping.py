@@ -97,21 +97,25 @@ def _apply(
             item["image"] = maker.make(item["image"])[0]
         for count, (result, alone) in enumerate(function.results(item, origin), 1):
             record = as_record(result, f"what map made of {origin}")
+            # The only result of an item that was never read stands for it, so copies of its image are found.
             own = Origin(origin.name, origin.provenance._replace(whole=True)) if alone and maker else origin
-            for key, default in (
-                ("name", origin.name if alone else f"{origin}#{count - 1}"),
-                ("origin", own),
-            ):
-                if record.get(key := key_for(key, record)) is None or (
-                    key == "origin" and record[key] == origin
-                ):
-                    record[key] = default
+            _inherit(record, own, origin.name if alone else f"{origin}#{count - 1}")
             into.add(record)
     except BadRecord as error:
         into.notes.rejects.append(Reject(origin.name, str(error), origin.provenance.split))
     else:
         if not count:
             into.notes.skipped["inputs that map dropped"] += 1
+
+
+def _inherit(record: dict[str, Any], origin: Origin, name: str) -> None:
+    """Gives a function's result the name, origin and split that it did not set."""
+    if record.get(key := key_for("name", record)) is None:
+        record[key] = name
+    if record.get(key := key_for("origin", record)) in (None, origin):
+        record[key] = origin
+    elif origin.provenance.split and record.get(key := key_for("split", record)) is None:
+        record[key] = origin.provenance.split
 
 
 def name_hashes(job: Job, batch: Staged) -> Keyed:

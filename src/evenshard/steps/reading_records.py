@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from evenshard.common import columns
 from evenshard.common.notes import Notes, Reject
 from evenshard.errors import BadRecord
 from evenshard.format.manifest import Manifest
-from evenshard.format.record_schema import RecordSchema
+from evenshard.format.record_schema import Pixels, RecordSchema
 from evenshard.imaging.thumbnails import thumbnail
 from evenshard.sources.classes import number_classes
 from evenshard.sources.images.options import Images
@@ -101,120 +102,139 @@ def _schema(summary: DatasetSummary, manifest: Manifest | None) -> RecordSchema:
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class _Content:
+    """What a batch holds, whichever source read it."""
+
+    stored: dict[str, pa.Array]  # by the name of the feature
+    classes: columns.Column | None  # a list of class names for each record
+    images: Iterable[Any] | None = None
+    reserved: Columns = dataclasses.field(default_factory=dict)  # boxes, or payloads that are no Examples
+
+
 class BatchRecords:
     """The records of one batch. Once they have all been taken, `outcome` says which were not fit."""
 
     def __init__(self, reader: Reader, handle: BatchHandle, summary: DatasetSummary) -> None:
         self._reader, self._handle, self._summary = reader, handle, summary
-        self._notes, self._passed = Notes(), dict[str, int]()
+        self._schema = _schema(summary, reader.manifest)
+        self._notes, self._passed = Notes(), Counter[str]()
         self._maker = ImageMaker(Images("records", quick=not reader.decodes))
 
     def outcome(self) -> Staged:
-        return Staged((self._handle.index,), None, self._notes, passed=self._passed)
+        return Staged((self._handle.index,), None, self._notes, passed=dict(self._passed))
 
     def __iter__(self) -> Iterator[Record]:
-        refs, schema = load_refs(self._summary, self._handle), _schema(self._summary, self._reader.manifest)
-        reserved, others, images = self._columns(refs, schema)
-        provenances = self._provenances(refs, reserved, others, schema)
-        reserved |= {key: own for key in ("split", "group") if any(own := _listed(refs, key, None))}
-        reserved["origin"] = [None] * len(refs)
-        names = reserved["name"]
-        for name, record, image, known in zip(
-            names, as_read.joined(reserved, others, len(refs)), images, provenances, strict=True
+        refs = load_refs(self._summary, self._handle)
+        content = self._content(refs)
+        reserved, others = self._columns(refs, content)
+        records = as_read.joined(reserved, others, len(refs))
+        images = [None] * len(refs) if content.images is None else content.images
+        provenances = self._provenances(refs, reserved, others)
+        for name, record, image, provenance in zip(
+            reserved["name"], records, images, provenances, strict=True
         ):
-            try:
-                image, known = self._checked(image, known) if image else (None, known)
-            except BadRecord as error:
-                self._notes.rejects.append(Reject(name, str(error), known.split))
-                continue
-            self._passed[known.split or POOL] = self._passed.get(known.split or POOL, 0) + 1
-            record[key_for("origin", record)] = Origin(name, known)
             if image:
+                try:
+                    image, provenance = self._checked(image, provenance)
+                except BadRecord as error:
+                    self._notes.rejects.append(Reject(name, str(error), provenance.split))
+                    continue
                 record[key_for("image", record)] = image
+            record[key_for("origin", record)] = Origin(name, provenance)
+            self._passed[provenance.split or POOL] += 1
             yield record
             if image:
                 image.release()  # the steps that were fused with this one are done with it
 
-    def _checked(self, value: Any, known: Provenance) -> tuple[ImageHandle, Provenance]:
-        image = value if isinstance(value, ImageHandle) else self._maker.make(value)[0]
-        small = thumbnail(image.images()[0]) if self._reader.decodes else None
-        return image, known._replace(content=image.hash, thumbnail=small)
-
-    def _provenances(
-        self, refs: Refs, reserved: Columns, others: Columns, schema: RecordSchema
-    ) -> Iterator[Provenance]:
-        share = image_stats.sample_share(sum(self._summary.totals["records"].values()))
-        column = schema.label_column
-        labels: list[Any] = [None] * len(refs)
-        if column in others and "label" in reserved:
-            labels = list(zip([column] * len(refs), others[column], reserved["label"], strict=True))
-        known = (
-            refs.identity.tolist(),
-            _listed(refs, "content", 0),
-            _listed(refs, "group", None),
-            _listed(refs, "split", None),
-        )
-        return (
-            Provenance(identity, content, group, split, None, share, False, label)
-            for identity, content, group, split, label in zip(*known, labels, strict=True)
-        )
-
-    def _columns(self, refs: Refs, schema: RecordSchema) -> tuple[Columns, Columns, Iterable[Any]]:
-        """Those with a meaning, the others, and the images."""
-        job, table = self._reader.job, refs.table
-        reserved = {"name": table["name"].to_pylist()}
-        images: Iterable[Any] = [None] * len(refs)
-        classes = table["classes"] if "classes" in table.column_names else None
+    def _content(self, refs: Refs) -> _Content:
         if self._summary.schema.image:
-            stored = as_read.further_columns(table)
-            images = as_read.image_handles(
-                table, self._handle.row_data(), self._summary.schema.image, self._reader.decodes
-            )
-            if "box_xmin" in table.column_names:
-                reserved |= as_read.boxes_of(
-                    dict(zip(table.column_names, table.columns, strict=True)), _listed(refs, "classes", None)
-                )
-        elif job.source.kind == "records":
-            payloads = job.source.encode(table, self._handle.row_data(), self._summary.schema).joined()
-            stored = features.parsed(payloads, schema.features, table["name"]) if schema.features else {}
-            reserved |= {} if stored else {"payload": payloads.to_pylist()}
-            if as_read.ENCODED in stored:
-                manifest = self._reader.manifest
-                images = as_read.stored_images(
-                    stored, schema.image, manifest.options.get("nodata") if manifest else None
-                )
-                reserved |= as_read.stored_boxes(stored)
-            if self._reader.manifest and self._reader.manifest.kind != "records":
-                classes = _stored_classes(stored, self._reader.manifest)
-        else:
-            stored = features.load_features(
-                job, self._summary, self._handle, [f.name for f in schema.features]
-            )
-        others = as_read.value_columns(stored, schema)
-        self._add_label(reserved, others, classes, schema)
-        return reserved, others, images
+            return self._of_images(refs, self._summary.schema.image)
+        if self._reader.job.source.kind == "records":
+            return self._of_examples(refs)
+        names = [feature.name for feature in self._schema.features]
+        stored = features.load_features(self._reader.job, self._summary, self._handle, names)
+        return _Content(stored, _classes_of(refs))
 
-    def _add_label(self, reserved: Columns, others: Columns, classes: Any, schema: RecordSchema) -> None:
-        label = next((feature for feature in schema.features if feature.name == schema.label), None)
+    def _of_images(self, refs: Refs, pixels: Pixels) -> _Content:
+        table, boxes = refs.table, {}
+        if "box_xmin" in table.column_names:
+            lists = dict(zip(table.column_names, table.columns, strict=True))
+            boxes = as_read.boxes_of(lists, _listed(refs, "classes", None))
+        images = as_read.image_handles(table, self._handle.row_data(), pixels, self._reader.decodes)
+        return _Content(as_read.further_columns(table), _classes_of(refs), images, boxes)
+
+    def _of_examples(self, refs: Refs) -> _Content:
+        """Of a dataset, or of another tool's TFRecords."""
+        source, manifest, schema = self._reader.job.source, self._reader.manifest, self._schema
+        payloads = source.encode(refs.table, self._handle.row_data(), self._summary.schema).joined()
+        if not schema.features:
+            return _Content({}, _classes_of(refs), None, {"payload": payloads.to_pylist()})
+        stored = features.parsed(payloads, schema.features, refs.table["name"])
+        ours = manifest and manifest.kind != "records"
+        classes = _stored_classes(stored, manifest) if manifest and ours else _classes_of(refs)
+        if as_read.ENCODED not in stored:
+            return _Content(stored, classes)
+        images = as_read.stored_images(
+            stored, schema.image, manifest.options.get("nodata") if manifest else None
+        )
+        return _Content(stored, classes, images, as_read.stored_boxes(stored))
+
+    def _columns(self, refs: Refs, content: _Content) -> tuple[Columns, Columns]:
+        """Those whose keys have a meaning, and the others."""
+        reserved = {"name": refs.table["name"].to_pylist(), **content.reserved}
+        others = as_read.value_columns(content.stored, self._schema)
+        self._add_label(reserved, others, content.classes)
+        reserved |= {key: own for key in ("split", "group") if any(own := _listed(refs, key, None))}
+        return reserved | {"origin": [None] * len(refs)}, others
+
+    def _add_label(self, reserved: Columns, others: Columns, classes: columns.Column | None) -> None:
+        by_name = {feature.name: feature for feature in self._schema.features}
+        label, column = by_name.get(self._schema.label or ""), by_name.get(self._schema.label_column or "")
         if label is None:
             return
         if classes is not None:
             reserved["label"] = as_read.labels_of(classes, several=None in label.shape)
         elif label.name in others:
             reserved["label"] = others[label.name]
-        column = next((feature for feature in schema.features if feature.name == schema.label_column), None)
         if column and column.name == "label" and (column == label or column.storage == "bytes"):
             del others["label"]  # it says what the label says
+
+    def _provenances(self, refs: Refs, reserved: Columns, others: Columns) -> Iterator[Provenance]:
+        share = image_stats.sample_share(sum(self._summary.totals["records"].values()))
+        column = self._schema.label_column
+        labels: list[Any] = [None] * len(refs)
+        if column in others and "label" in reserved:
+            labels = list(zip([column] * len(refs), others[column], reserved["label"], strict=True))
+        contents, groups = _listed(refs, "content", 0), _listed(refs, "group", None)
+        rows = zip(
+            refs.identity.tolist(), contents, groups, _listed(refs, "split", None), labels, strict=True
+        )
+        return (
+            Provenance(identity, content, group, split, None, share, False, label)
+            for identity, content, group, split, label in rows
+        )
+
+    def _checked(self, value: Any, provenance: Provenance) -> tuple[ImageHandle, Provenance]:
+        image = value if isinstance(value, ImageHandle) else self._maker.make(value)[0]
+        small = thumbnail(image.images()[0]) if self._reader.decodes else None
+        return image, provenance._replace(content=image.hash, thumbnail=small)
 
 
 def _listed(refs: Refs, column: str, default: Any) -> list[Any]:
     return refs.table[column].to_pylist() if column in refs.table.column_names else [default] * len(refs)
 
 
+def _classes_of(refs: Refs) -> columns.Column | None:
+    return refs.table["classes"] if "classes" in refs.table.column_names else None
+
+
 def _stored_classes(stored: dict[str, pa.Array], manifest: Manifest) -> pa.Array | None:
     """Names, from a dataset's class numbers."""
     if not (manifest.classes and manifest.label):
         return None
-    numbers, lengths = columns.unlist(as_read.as_lists(stored[manifest.label]))
+    labels = as_read.as_lists(stored[manifest.label])
+    numbers, lengths = columns.unlist(labels)
     names = pa.array(manifest.classes).take(np.searchsorted(manifest.class_numbers, numbers.to_numpy()))
-    return columns.lists(names, lengths)
+    starts = pa.array(columns.offsets_of(lengths), pa.int32())
+    return pa.ListArray.from_arrays(starts, names, mask=labels.is_null())

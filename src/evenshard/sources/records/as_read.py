@@ -28,7 +28,9 @@ _OF_BOXES = {key: f"image/object/{key.removeprefix('box_')}" for key in BOX_VALU
 
 
 def labels_of(classes: columns.Column, several: bool) -> list[Any]:
-    return [(names if several else names[0]) if names else None for names in classes.to_pylist()]
+    """Among several labels, an empty list is a label: that of a record with no class."""
+    lists = classes.to_pylist()
+    return lists if several else [names[0] if names else None for names in lists]
 
 
 def value_columns(stored: Mapping[str, pa.Array], schema: RecordSchema) -> Columns:

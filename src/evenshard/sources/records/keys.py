@@ -23,3 +23,9 @@ def as_record(item: Any, where: str) -> Record:
     if hasattr(item, "_asdict"):
         return item._asdict()
     raise DataError(f"{where} is {repr(item)[:60]}, and a record is a dict")
+
+
+def name_of(record: Record) -> str:
+    """For a message."""
+    name, origin = (record.get(key_for(key, record)) for key in ("name", "origin"))
+    return str(name if name is not None else origin or "with no name")
