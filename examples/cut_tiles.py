@@ -1,4 +1,4 @@
-"""Cuts large images into tiles, and keeps those of one image in one split: python examples/cut_tiles.py IMAGES DATASET"""
+"""Cuts large images into tiles, which keep to one split: python examples/cut_tiles.py IMAGES DATASET"""
 
 import sys
 

@@ -16,7 +16,7 @@ from evenshard.sources.arrays.options import Arrays
 from evenshard.sources.images.options import Images
 from evenshard.sources.options import Build, SourceOptions
 from evenshard.sources.records.images import ImageMaker
-from evenshard.sources.records.keys import Record, as_record, key_for, name_of
+from evenshard.sources.records.keys import as_record, key_for, name_of
 from evenshard.sources.tables.options import Table
 from evenshard.sources.tfrecords.options import Records
 from evenshard.steps.reading_records import Reader
@@ -133,8 +133,9 @@ class StackChannels(beam.PTransform):
         return records | beam.Map(stack_channels)
 
 
-def stack_channels(record: Record) -> Record:
-    record = as_record(record, "an element")
+def stack_channels(element: Any) -> Any:
+    """Beam would take narrower annotations as type hints, and refuse rows."""
+    record = as_record(element, "an element")
     key = key_for("image", record)
     try:
         return record | {key: ImageMaker(Images("records")).stacked(record.get(key))}

@@ -1,5 +1,7 @@
 """Records go through Beam's own steps and come from other libraries, and keep their meaning."""
 
+import traceback
+
 import apache_beam as beam
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from pictures import encoded, jpeg, shard_bytes, tree
 import evenshard
 from evenshard import DataError, Images, UsageError
 from evenshard.sources.records import iterables
-from evenshard.transforms import ReadDataset, ReadImages, StackChannels, WriteDataset
+from evenshard.transforms import LocalRunner, ReadDataset, ReadImages, StackChannels, WriteDataset
 
 HALVES = {"split": "a=1,b=1"}
 
@@ -109,9 +111,9 @@ def test_an_error_in_a_beam_step_keeps_its_type_and_traceback(ready_made, tmp_pa
     def divide(record):
         return 1 / 0
 
-    with pytest.raises(ZeroDivisionError, match="in divide"):
-        with beam.Pipeline(evenshard.transforms.LocalRunner()) as pipeline:
-            pipeline | ReadImages(ready_made) | beam.Map(divide) | WriteDataset(tmp_path)
+    with pytest.raises(ZeroDivisionError) as raised, beam.Pipeline(LocalRunner()) as pipeline:
+        pipeline | ReadImages(ready_made) | beam.Map(divide) | WriteDataset(tmp_path)
+    assert "in divide" in "".join(traceback.format_exception(raised.value))
 
 
 def test_another_tools_records_are_read(shared, tmp_path):

@@ -33,15 +33,15 @@ _NAME = np.dtype([("hash", "<u8"), ("batch", "S12"), ("row", "<u4")])
 _NAME_BUCKETS = 8
 
 
-def stager(job: Job, grouped: bool = False) -> Stager:
+def stager(job: Job, mapped: bool = False) -> Stager:
     assert isinstance(job.source, RecordsSource)
-    return Stager(job.source.options, job.build, job.work, grouped)
+    return Stager(job.source.options, job.build, job.work, mapped)
 
 
 def map_batch(job: Job, handle: BatchHandle, summary: DatasetSummary, feed: Feed) -> list[Staged]:
     assert feed.reader and feed.function
     workers.welcome_user_code()
-    records, into = BatchRecords(feed.reader, handle, summary), stager(job, grouped=True)
+    records, into = BatchRecords(feed.reader, handle, summary), stager(job, mapped=True)
     into.order = (handle.index,)
     for record in records:
         _apply(feed.function, record, record[key_for("origin", record)], into)

@@ -172,7 +172,11 @@ class BatchRecords:
             return _Content({}, _classes_of(refs), None, {"payload": payloads.to_pylist()})
         stored = features.parsed(payloads, schema.features, refs.table["name"])
         ours = manifest and manifest.kind != "records"
-        classes = _stored_classes(stored, manifest) if manifest and ours else _classes_of(refs)
+        classes = (
+            _stored_classes(stored, manifest, _listed(refs, "split", None))
+            if manifest and ours
+            else _classes_of(refs)
+        )
         if as_read.ENCODED not in stored:
             return _Content(stored, classes)
         images = as_read.stored_images(
@@ -229,12 +233,13 @@ def _classes_of(refs: Refs) -> columns.Column | None:
     return refs.table["classes"] if "classes" in refs.table.column_names else None
 
 
-def _stored_classes(stored: dict[str, pa.Array], manifest: Manifest) -> pa.Array | None:
+def _stored_classes(stored: dict[str, pa.Array], manifest: Manifest, splits: list[str]) -> pa.Array | None:
     """Names, from a dataset's class numbers."""
     if not (manifest.classes and manifest.label):
         return None
-    labels = as_read.as_lists(stored[manifest.label])
-    numbers, lengths = columns.unlist(labels)
+    numbers, lengths = columns.unlist(as_read.as_lists(stored[manifest.label]))
     names = pa.array(manifest.classes).take(np.searchsorted(manifest.class_numbers, numbers.to_numpy()))
     starts = pa.array(columns.offsets_of(lengths), pa.int32())
-    return pa.ListArray.from_arrays(starts, names, mask=labels.is_null())
+    # An Example does not tell an empty list of classes from none, but the split does.
+    labelled = {name for name, split in manifest.splits.items() if split.labelled}
+    return pa.ListArray.from_arrays(starts, names, mask=pa.array([split not in labelled for split in splits]))

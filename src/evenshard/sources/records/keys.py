@@ -6,6 +6,7 @@ from typing import Any
 from evenshard.errors import DataError
 
 Record = dict[str, Any]
+UNNAMED = "with no name"
 BOX_VALUES = ("box_area", "box_difficult", "box_is_crowd")
 RESERVED = ("name", "label", "split", "group", "origin", "image", "boxes", "box_labels", *BOX_VALUES)
 
@@ -28,4 +29,4 @@ def as_record(item: Any, where: str) -> Record:
 def name_of(record: Record) -> str:
     """For a message."""
     name, origin = (record.get(key_for(key, record)) for key in ("name", "origin"))
-    return str(name if name is not None else origin or "with no name")
+    return str(name if name is not None else origin or UNNAMED)

@@ -34,8 +34,17 @@ class RecordsPlan:
 
 
 def are_classes(label: ValueType | None, options: Storage, read_as: RecordSchema) -> bool:
-    if label is None:
+    if label is None or not _names_classes(label, options, read_as):
         return False
+    if label.is_one_hot:
+        raise DataError(
+            f"the label of {label.witness} is a row of 0 and 1, as all are. Give the classes themselves, with "
+            "np.argmax or np.flatnonzero, or pass regression=True to store the rows"
+        )
+    return True
+
+
+def _names_classes(label: ValueType, options: Storage, read_as: RecordSchema) -> bool:
     if label.family != "number":
         if options.regression:
             raise DataError(f"regression=True, but the label of {label.witness} is {label}")

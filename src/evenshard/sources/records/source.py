@@ -56,12 +56,14 @@ class RecordsSource:
         return piece
 
     def arrange(self, scans: list[Staged | Upstream], work: str) -> Iterator[Task | Listing]:
+        # Scans come in any order, which must not show in the dataset.
         upstream = [scan for scan in scans if isinstance(scan, Upstream)]
+        upstream.sort(key=lambda each: (repr(each.schema), each.listing.input_bytes or 0))
         batches = sorted((scan for scan in scans if isinstance(scan, Staged)), key=_order)
         listing = _joint_listing(upstream, batches)
         if batches := [batch for batch in batches if batch.path]:
             planned, listing = self._with_masks(
-                self._plan(batches, upstream, listing.notes), batches, upstream, listing
+                self._plan(batches, upstream, listing), batches, upstream, listing
             )
             plan = msgspec.json.encode(planned)
             yield from (
@@ -71,14 +73,15 @@ class RecordsSource:
             raise DataError("there are no records to write: the input is empty, or every record was dropped")
         yield listing
 
-    def _plan(self, batches: list[Staged], upstream: list[Upstream], notes: Notes) -> RecordsPlan:
+    def _plan(self, batches: list[Staged], upstream: list[Upstream], listing: Listing) -> RecordsPlan:
         types: dict[str, values.ValueType] = {}
         for batch in batches:
             merge_columns(types, batch.types)
         witnesses = {kind: name for batch in reversed(batches) for kind, name in batch.witnesses.items()}
         labelled = {split for batch in batches for split, has in batch.splits.items() if has}
         splits = {split for batch in batches for split in batch.splits}
-        self._check(witnesses, types, notes)
+        self._check_keys(witnesses, types)
+        self._check_ties(witnesses, listing)
         read_as = upstream[0].schema if upstream else RecordSchema()
         present = {key for batch in batches for key in batch.keys}
         box_keys = tuple(sorted({key for batch in batches for key in batch.box_keys}))
@@ -88,7 +91,7 @@ class RecordsSource:
             whole = all(batch.whole_labels for batch in batches)
             stored, classes = schema.table_schema(types, present, read_as, self.options, whole)
         if LABEL in types and types[LABEL].family == "number" and self.options.regression is None:
-            notes.guesses.append(f"the label is {'a class' if classes else 'a number to predict'}")
+            listing.notes.guesses.append(f"the label is {'a class' if classes else 'a number to predict'}")
         share = image_stats.sample_share(sum(batch.records for batch in batches))
         pooled = bool(self.build.split) and splits == {TRAIN}
         return RecordsPlan(stored, classes, box_keys, self._pooled_with(labelled, splits), pooled, share)
@@ -114,19 +117,31 @@ class RecordsSource:
             some = some | (splits if self.build.resplit else {TRAIN, None})
         return tuple(sorted(some, key=str))
 
-    def _check(self, witnesses: dict[str, str], types: dict[str, values.ValueType], notes: Notes) -> None:
+    def _check_keys(self, witnesses: dict[str, str], types: dict[str, values.ValueType]) -> None:
         if self.options.label and LABEL not in types:
             raise DataError(f'label: no record has a value under "{self.options.label}"')
         if "boxed" in witnesses and (LABEL in types or "imaged" not in witnesses):
             problem = 'a "label" too: give box_labels alone' if LABEL in types else 'no "image"'
             raise DataError(f'the record {witnesses["boxed"]} has "boxes", and the records have {problem}')
+
+    def _check_ties(self, witnesses: dict[str, str], listing: Listing) -> None:
+        """Refuses records that could end in another split than their kin."""
+        held_out = sorted(split for split in listing.passed or () if split and split != TRAIN)
+        if held_out and "stray" in witnesses and not self.build.resplit:
+            raise DataError(
+                f"the input has ready-made splits, and the record {witnesses['stray']} is in none, so one from "
+                f'{held_out[0]} could end in train. Carry record["origin"] into every record that a step makes, '
+                'or set "split"'
+            )
         if self.build.split and "loose" in witnesses:
             if "tied" in witnesses:
                 raise DataError(
                     f'the record {witnesses["tied"]} has an "origin" or a "group", and {witnesses["loose"]} has '
                     'neither, so it could be split from its kin. Carry "origin" into every record that a step makes'
                 )
-            notes.guesses.append('each record was split on its own, as none has an "origin" or a "group"')
+            listing.notes.guesses.append(
+                'each record was split on its own, as none has an "origin" or a "group"'
+            )
 
     def merge_schemas(self, observed: list[RecordSchema]) -> RecordSchema:
         return observed[0]
@@ -206,7 +221,7 @@ class RecordsSource:
 
 
 def _order(batch: Staged) -> tuple[Any, ...]:
-    return batch.order, sorted(batch.witnesses.values())
+    return batch.order, sorted(batch.witnesses.values()), [reject.name for reject in batch.notes.rejects[:1]]
 
 
 def _joint_listing(upstream: list[Upstream], batches: list[Staged]) -> Listing:

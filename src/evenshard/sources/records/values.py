@@ -41,6 +41,11 @@ class ValueType:
     def family(self) -> str:
         return self.dtype if self.dtype in (*_TEXTS, "bool", EMPTY) else "number"
 
+    @property
+    def is_one_hot(self) -> bool:
+        """As lists of classes, such rows would say nothing."""
+        return self.zeros_and_ones and len(self.shape) == 1 and (self.shape[0] or 0) > 1
+
     def __str__(self) -> str:
         what = {"string": "text", "bytes": "bytes", "bool": "true or false", EMPTY: "nothing"}.get(self.dtype)
         if len(self.shape) > 1:
