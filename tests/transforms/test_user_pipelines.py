@@ -116,6 +116,20 @@ def test_an_error_in_a_beam_step_keeps_its_type_and_traceback(ready_made, tmp_pa
     assert "in divide" in "".join(traceback.format_exception(raised.value))
 
 
+def test_beams_default_runner_writes_what_it_is_given_where_it_has_no_prism(
+    ready_made, tmp_path, monkeypatch
+):
+    from apache_beam.runners.portability.prism_runner import PrismRunner
+
+    def unavailable(*_):
+        raise OSError("Beam would download Prism")
+
+    monkeypatch.setattr(PrismRunner, "run_pipeline", unavailable)
+    with beam.Pipeline(argv=[]) as pipeline:
+        pipeline | ReadImages(ready_made) | beam.Filter(lambda r: r["label"] == "c0") | WriteDataset(tmp_path)
+    assert len(names(tmp_path, "train")) == len(names(tmp_path, "test")) == 2
+
+
 def test_another_tools_records_are_read(shared, tmp_path):
     path = shared / "tfx_records/penguin/data/Split-eval/data_tfrecord-00000-of-00001.gz"
     data = evenshard.open(write(ReadDataset(path), tmp_path, label="species"))

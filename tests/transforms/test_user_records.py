@@ -15,6 +15,7 @@ from PIL import Image
 
 import evenshard
 from evenshard import Arrays, DataError, Images, Table, UsageError
+from evenshard.format.manifest import read_manifest
 from evenshard.transforms import (
     ComputeStatistics,
     LocalRunner,
@@ -64,13 +65,14 @@ def photos(tmp_path_factory):
 @pytest.mark.parametrize("name", INPUTS)
 def test_reading_and_writing_gives_the_plain_builds_shards_and_so_does_an_identity_map(name, tmp_path):
     kind, read, path, options = INPUTS[name]
-    plain = build(kind(GOLDEN + path, **options), tmp_path / "plain", **SPLIT).manifest
-    mapped = build(
-        kind(GOLDEN + path, **options), tmp_path / "map", map=lambda record: record, **SPLIT
-    ).manifest
-    with beam.Pipeline(LocalRunner()) as pipeline:
-        pipeline | "again" >> ReadDataset(tmp_path / "plain") | "copy" >> WriteDataset(tmp_path / "copy")
+    source = kind(GOLDEN + path, **options)
+    with beam.Pipeline("FnApiRunner") as pipeline:  # in this process, which is quicker
+        pipeline | "plain" >> WriteDataset(source, tmp_path / "plain", **SPLIT)
+        pipeline | "map" >> WriteDataset(source, tmp_path / "map", map=lambda record: record, **SPLIT)
         pipeline | read(GOLDEN + path, **options) | WriteDataset(tmp_path / "beam", **SPLIT)
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | ReadDataset(tmp_path / "plain") | WriteDataset(tmp_path / "copy")
+    plain, mapped = (read_manifest(str(tmp_path / folder)) for folder in ("plain", "map"))
     assert shard_bytes(tmp_path / "map") == shard_bytes(tmp_path / "beam") == shard_bytes(tmp_path / "plain")
     assert (mapped.kind, mapped.features, mapped.classes) == (plain.kind, plain.features, plain.classes)
     for split in plain.splits:
@@ -143,7 +145,7 @@ def tiles(record):
 def test_tiles_of_one_photo_and_of_its_copy_share_a_split_and_blank_tiles_join_nothing(photos, tmp_path):
     options = {"split": "train=1,test=1", "max_rejects": 1}
     result = build(Images(photos), tmp_path / "map", map=tiles, **options)
-    with beam.Pipeline(LocalRunner()) as pipeline:
+    with beam.Pipeline("FnApiRunner") as pipeline:
         (
             pipeline
             | ReadImages(photos)
@@ -284,7 +286,9 @@ def test_columns_called_like_a_records_own_keys_stay_columns(tmp_path):
         f"n,s,{n % 2},i.png,l{n},{n % 3}\n" for n in range(12)
     )
     source = Table(tree(tmp_path, {"t.csv": text}) / "t.csv", label="y")
-    build(source, tmp_path / "plain", **SPLIT), build(source, tmp_path / "map", map=dict, **SPLIT)
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | "plain" >> WriteDataset(source, tmp_path / "plain", **SPLIT)
+        pipeline | "map" >> WriteDataset(source, tmp_path / "map", map=dict, **SPLIT)
     assert shard_bytes(tmp_path / "map") == shard_bytes(tmp_path / "plain")
 
 
@@ -310,7 +314,7 @@ def test_statistics_need_no_dataset(photos, tmp_path, monkeypatch):
         json.loads(command("images", "--input", photos, "--max-rejects=1", "--statistics-only").stdout)
         == whole
     )
-    with beam.Pipeline(LocalRunner()) as pipeline:
+    with beam.Pipeline("FnApiRunner") as pipeline:
         stacked = pipeline | ReadImages(photos) | StackChannels()
         means = (
             stacked

@@ -29,7 +29,8 @@ def checked_boxes(given: dict[str, Any], name: str, notes: Notes) -> dict[str, n
         raise DataError(f"its boxes are not numbers: {error}") from None
     if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all() or (np.abs(boxes) > _FAR_OUTSIDE).any():
         raise DataError(
-            '"boxes" must be rows of xmin, ymin, xmax, ymax, from 0 to 1: divide pixels by the image\'s size'
+            '"boxes" must be rows of xmin, ymin, xmax, ymax, from 0 to 1: divide pixels by the image\'s size, '
+            "and leave out those that lie far outside a tile"
         )
     for key, own in values.items():
         if own.shape != (len(boxes),):

@@ -7,7 +7,7 @@ import io
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ def save(source: Any, work: str, mapped: bool, most: int | None = None, label: s
         if _is_hugging_face(items):
             items, declared = _undecoded(items, label)
             numbers = numbers or declared
-        elif isinstance(items, Sized) and not isinstance(items, Iterable):
+        elif hasattr(items, "__len__") and not isinstance(items, Iterable):
             items = map(items.__getitem__, range(len(items)))  # a PyTorch Dataset need not raise IndexError
         items = items if most is None else (item for _, item in zip(range(most), items, strict=False))
         first = chunks[-1].first + chunks[-1].count if chunks else 0
@@ -120,7 +120,9 @@ def _tensor_pickler(mapped: bool) -> Callable[[Any], bytes]:
     pickler.dispatch_table = copyreg.dispatch_table | {torch.Tensor: reduce}
 
     def dumps(item: Any) -> bytes:
-        stream.seek(0), stream.truncate(), pickler.clear_memo()
+        stream.seek(0)
+        stream.truncate()
+        pickler.clear_memo()
         pickler.dump(item)
         return stream.getvalue()
 
