@@ -1,6 +1,8 @@
 """Cuts large images into tiles, which keep to one split: python examples/cut_tiles.py IMAGES DATASET"""
 
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ import evenshard
 SIZE = 128
 
 
-def tiles(record):
+def tiles(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
     image = np.asarray(record["image"])
     for top in range(0, image.shape[0] - SIZE + 1, SIZE):
         for left in range(0, image.shape[1] - SIZE + 1, SIZE):

@@ -5,13 +5,14 @@ Each line is like {"id": 7, "author": "a12", "text": "Works well", "stars": 5}.
 
 import json
 import sys
+from typing import Any
 
 import apache_beam as beam
 
 from evenshard.transforms import LocalRunner, WriteDataset
 
 
-def to_record(line):
+def to_record(line: str) -> dict[str, Any]:
     review = json.loads(line)
     return {
         "name": review["id"],
