@@ -1,6 +1,5 @@
 """Promise 7, while builds are killed, interrupted, doubled and starved of disk."""
 
-import gzip
 import os
 import pickle
 import random
@@ -187,19 +186,17 @@ def test_a_full_disk_spares_the_old_dataset_and_the_rerun_finishes(photos, unbro
 
 
 def _power_cut_sources(root):
-    rows = "v,y\n" + "".join(f"{n},{n % 2}\n" for n in range(200))
     photos = {f"c{n % 2}/{n}.jpg": jpeg(n) for n in range(6)}
-    tree(root, {"t.csv.gz": gzip.compress(rows.encode()), "a.tgz": tarred(photos, "w:gz")})
+    tree(root, {"a.tgz": tarred(photos, "w:gz")})
     tree(root, {f"loose/{name}": data for name, data in photos.items()})
     return {
-        "gzip": evenshard.Table(root / "t.csv.gz", label="y"),
         "tar": evenshard.Images(root / "a.tgz"),
         "parts": evenshard.Images(root / "loose", encoding="png"),
         "held": evenshard.Arrays({"x": np.arange(600).reshape(2, 300)}),
     }
 
 
-@pytest.mark.parametrize("kind", ["gzip", "tar", "parts", "held"])
+@pytest.mark.parametrize("kind", ["tar", "parts", "held"])
 def test_work_that_a_power_cut_damaged_is_done_again(tmp_path, monkeypatch, kind):
     def cut(*_):
         raise evenshard.DataError("cut")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from evenshard import storage
@@ -52,7 +53,11 @@ def add_up(listed: Listed, handles: Iterable[BatchHandle]) -> tuple[dict[str, An
     totals = merge({"records": {}, "classes": {}}, listed.handle.tally)
     kept = [listed.handle]
     for handle in handles:
-        merge(totals, {key: value for key, value in handle.tally.items() if key != "shown"})
+        counts = {split: msgspec.json.decode(text) for split, text in handle.tally["classes"].items()}
+        merge(
+            totals,
+            {key: value for key, value in handle.tally.items() if key != "shown"} | {"classes": counts},
+        )
         kept.append(dataclasses.replace(handle, tally={"shown": handle.tally["shown"]}))
         if any(len(classes) > MAX_CLASSES for classes in totals["classes"].values()):
             raise DataError(

@@ -220,7 +220,8 @@ def _tally_batch(batch: Batch) -> dict[str, Any]:
         tally["records"][split] = pc.sum(chosen).as_py()
         if "classes" in refs.column_names:
             labels = refs["classes"].filter(chosen)
-            tally["classes"][split] = class_counts(labels)
+            # As JSON: Beam would unpack a million names at every step that the handle passes.
+            tally["classes"][split] = msgspec.json.encode(class_counts(labels)).decode()
             tally["several"] = tally.get("several", 0) + int((columns.unlist(labels)[1] > 1).sum())
     return tally
 
