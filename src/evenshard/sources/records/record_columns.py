@@ -16,6 +16,7 @@ from evenshard.sources.records.values import is_missing
 class RecordColumns:
     reserved: dict[str, list[Any]]  # by meaning, with None where a record lacks the key
     others: dict[str, list[Any]]
+    given: set[str]  # the meanings that any record has a key for. The others need no look at each record
     origins: list[str | None]
     names: list[str]
     named: np.ndarray  # whether each name was given. The others come from the content, once that is known
@@ -32,14 +33,20 @@ class RecordColumns:
         reserved["mask"] = others.pop(masks.STAGED, absent)
         if label and label != "label":
             reserved["label"] = others.get(label, absent)
-        origins = as_texts(reserved["origin"])
-        return RecordColumns(reserved, others, origins, *_names(as_texts(reserved["name"]), origins))
+        given = {meaning for meaning, own in reserved.items() if own is not absent}
+        origins = as_texts(reserved["origin"]) if "origin" in given else reserved["origin"]
+        return RecordColumns(reserved, others, given, origins, *_names(reserved["name"], origins))
 
     def __len__(self) -> int:
         return len(self.names)
 
     def has(self, meaning: str) -> np.ndarray:
+        if meaning not in self.given:
+            return np.zeros(len(self), bool)
         return np.array([value is not None for value in self.reserved[meaning]])
+
+    def texts(self, meaning: str) -> list[str | None]:
+        return as_texts(self.reserved[meaning]) if meaning in self.given else [None] * len(self)
 
     def labels(self) -> list[Any]:
         """Where only a table's label column was changed, the label follows it."""
@@ -56,6 +63,7 @@ class RecordColumns:
 def _names(given: list[Any], origins: list[str | None]) -> tuple[list[str], np.ndarray]:
     if set(map(type, given)) == {str}:
         return given, np.ones(len(given), bool)
+    given = as_texts(given)
     names = [
         str(origin or UNNAMED if name is None else name) for name, origin in zip(given, origins, strict=True)
     ]

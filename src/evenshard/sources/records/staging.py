@@ -187,8 +187,10 @@ def _witnesses(
     """As in `Staged`."""
     unsplit = splits.is_null().to_numpy(False)
     dividable = pc.equal(splits.fill_null(TRAIN), TRAIN).to_numpy(False) | resplit
-    tied = groups.is_valid().to_numpy(False) | np.array([origin is not None for origin in records.origins])
-    traced = np.array([type(origin) is Origin for origin in records.origins]) | mapped
+    tied, traced = groups.is_valid().to_numpy(False), np.full(len(records), mapped)
+    if "origin" in records.given:
+        tied = tied | np.array([origin is not None for origin in records.origins])
+        traced |= np.array([type(origin) is Origin for origin in records.origins])
     kinds = {
         "imaged": records.has("image"),
         "boxed": records.has("boxes"),

@@ -36,7 +36,7 @@ class _Ties:
         self.name_hashes = hash_texts(pa.array(records.names, pa.large_string()))
         self.identities = self.name_hashes.copy()
         self.origins, self.contents = np.zeros(len(records), np.uint64), np.zeros(len(records), np.uint64)
-        self.groups = as_texts(records.reserved["group"])
+        self.groups = records.texts("group")
         self.thumbnails = [image and image.thumbnail for image in images]
         for row, (origin, image) in enumerate(zip(records.origins, images, strict=True)):
             if origin is None or (isinstance(origin, Origin) and origin.provenance.whole):
@@ -76,7 +76,7 @@ def _grouped(groups: list[str | None], records: RecordColumns, build: Build) -> 
 
 
 def _splits(records: RecordColumns) -> list[str | None]:
-    given = as_texts(records.reserved["split"])
+    given = records.texts("split")
     if not any(given) and not any(records.origins):
         return [None] * len(records)
     return list(map(split_of, given, records.origins, records.names))
