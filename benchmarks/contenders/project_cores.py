@@ -31,7 +31,7 @@ def record(file: Path, arguments: list[str]) -> None:
             steps[f"{function.__module__}.{function.__name__}"].append(moments[-1] - start)
             return result
 
-    Workers.call = timed  # type: ignore[method-assign,assignment]
+    Workers.call = timed  # type: ignore[method-assign]
     assert cli.run([*arguments, "--direct_num_workers=1"], own_process=True) == 0
     steps["between tasks"] = [moments[-1] - moments[0] - sum(map(sum, steps.values()))]
     file.write_text(json.dumps(steps))

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+import tifffile
 from by_hand import write_table
 from numpy.testing import assert_allclose, assert_array_equal
 from pictures import jpeg, tree
@@ -358,6 +359,18 @@ def test_another_tools_images_are_cropped_as_ours_are(built):
     theirs = evenshard.open_tfrecords(built("photos") / "train-*", {"image/encoded": "image"})
     (images,) = theirs.batches(100, x="image/encoded", **options)
     assert_array_equal(images, whole(built("photos"), x="image", **options))
+
+
+@pytest.mark.parametrize("step", [None, lambda record: record])
+def test_a_tiffs_own_no_data_is_not_blended(tmp_path, step):
+    height = np.where(np.indices((12, 16)).sum(0) % 2, 50, -9999).astype(np.float32)
+    for split, tags in (("train", [(42113, "s", 0, "-9999", True)]), ("test", [])):
+        (tmp_path / "in" / split).mkdir(parents=True)
+        tifffile.imwrite(tmp_path / "in" / split / "0.tif", height, extratags=tags)
+    evenshard.build(evenshard.Images(tmp_path / "in"), tmp_path / "ds", map=step, quiet=True)
+    for split in ("train", "test"):
+        resized = evenshard.open(tmp_path / "ds", split).record(0, resize=(5, 7))["image"]
+        assert set(np.unique(resized)) == {50, -9999}
 
 
 def test_a_photo_is_blended_and_its_depth_maps_no_data_is_not(tmp_path):

@@ -39,7 +39,7 @@ class NotExamples(DataError):
 
 
 @functools.cache
-def _example_class() -> Any:
+def example_class() -> Any:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
     pool = descriptor_pool.DescriptorPool()
@@ -52,7 +52,7 @@ def features_of(payload: bytes, place: str) -> Any:
     from google.protobuf.message import DecodeError
 
     try:
-        message = _example_class().FromString(payload)
+        message = example_class().FromString(payload)
     except DecodeError:
         message = None
     if message is not None and message.feature_lists:

@@ -162,9 +162,12 @@ def _image_field(manifest: Manifest, facts: dict[str, Any]) -> Image:
     if any(feature.name == _MASK for feature in manifest.features) and _MASK not in facts.get("missing", ()):
         parts.append(Fixed(MASK, Feature(_MASK, "bytes", "bytes")))
         mask_dtype = "uint8" if max(manifest.class_numbers, default=0) <= 255 else "uint16"
-    if manifest.options.get("nodata") is not None:
+    # In any split, so that a model gets its images alike from all.
+    tagged = {each.facts["nodata_from"] for each in manifest.splits.values() if "nodata_from" in each.facts}
+    if tagged or manifest.options.get("nodata") is not None:
         # As in a build, the colours of a photo are never "no data", though its depth map's 0 is.
-        nodata_from = 3 if len(pixels.files) > 1 and pixels.files[0] == Bands(3, "uint8") else 0
+        photo = len(pixels.files) > 1 and pixels.files[0] == Bands(3, "uint8") and 0 not in tagged
+        nodata_from = 3 if photo else 0
     size = (facts["height"], facts["width"]) if facts.get("height") and facts.get("width") else None
     return Image("image", pixels, size, tuple(parts), nodata_from, mask_dtype)
 

@@ -6,19 +6,19 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+from evenshard.common import extras
 from evenshard.errors import UsageError
 from evenshard.readers.batches import Batches
 from evenshard.readers.checks import check_whole
 from evenshard.readers.passes import Pass
 from evenshard.readers.progress import Point
 
-try:
-    import torch
-    from torch.utils.data import DataLoader, Dataset, DistributedSampler
-except ModuleNotFoundError as error:
-    raise UsageError(f".torch() needs PyTorch ({error}): pip install 'evenshard[torch]'") from None
+extras.require("torch", ".torch()")
 
-from evenshard.readers.torch_workers import TensorReader, as_it_is
+import torch  # noqa: E402
+from torch.utils.data import DataLoader, Dataset, DistributedSampler  # noqa: E402
+
+from evenshard.readers.torch_workers import TensorReader, as_it_is  # noqa: E402
 
 _INSTEAD = {
     "sampler": "use data.select(...) for a subset, balance=True for weights, or rank= and world=",

@@ -141,6 +141,8 @@ def _numbered(
         numbers = {}
         for name, number in sorted(declared.items(), key=lambda item: (item[0] in rename, item[1])):
             numbers.setdefault(rename.get(name, name), number)
+        new = [name for name in names if name not in numbers]  # which the user's own step gave
+        numbers |= zip(new, itertools.count(max(numbers.values()) + 1))
     elif integers:
         numbers = {name: int(name) for name in names}
     else:

@@ -133,6 +133,10 @@ def measure_images(refs: pa.Table, channels: int, sampled: np.ndarray) -> dict[s
             "sample": [size[sampled]],
         },
     }
+    if "nodata" in refs.column_names:
+        values = refs["nodata"].drop_null()
+        first, every = pc.count(pc.list_element(values, 0)), pc.count(pc.list_flatten(values))
+        measured["nodata"] = {"first file": first.as_py(), "any file": every.as_py()}
     if "moments" in refs.column_names:
         each = columns.unlist(refs["moments"])[0].to_numpy().reshape(len(refs), 3, channels)
         count, mean, variance = each[:, 0], each[:, 1], each[:, 2] ** 2
@@ -179,7 +183,10 @@ def describe_images(measured: dict[str, Any], pixels: Pixels) -> tuple[dict[str,
             "sample_pixels": len(values),
         }
     alike = len(shapes) == 1
-    return described, {"height": int(height[0]) if alike else None, "width": int(width[0]) if alike else None}
+    facts = {"height": int(height[0]) if alike else None, "width": int(width[0]) if alike else None}
+    if measured.get("nodata", {}).get("any file"):
+        facts["nodata_from"] = 0 if measured["nodata"]["first file"] else pixels.files[0].channels
+    return described, facts
 
 
 def _mean_and_std(pooled: Moments) -> dict[str, Any]:

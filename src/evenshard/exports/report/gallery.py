@@ -12,7 +12,7 @@ from evenshard import storage
 from evenshard.common.formatting import counted
 from evenshard.errors import DataError
 from evenshard.exports.report.markup import Html, card, joined, own, remark, tag
-from evenshard.format import example_parse, record_scan
+from evenshard.format import example_parse, index, record_scan
 from evenshard.format.image_keys import CLASS_LABEL, CLASS_TEXT, MASK
 from evenshard.format.lookup import RecordFinder
 from evenshard.format.manifest import Manifest, Shard
@@ -112,7 +112,7 @@ def _records(manifest: Manifest, folder: str, most: int) -> Iterator[tuple[str, 
 def _first_offsets(folder: str, shard: Shard, count: int) -> np.ndarray:
     with storage.reader(storage.join(folder, shard.index)) as read_at:
         lines = read_at(48 * count, 0).splitlines()[:count]
-    return np.cumsum([0, *(int(line.split()[1]) for line in lines)])
+    return index.parse(b"\n".join(lines)) if lines else np.zeros(1, np.int64)
 
 
 def _parsed(folder: str, shard: Shard, offsets: np.ndarray) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evenshard import storage
 from evenshard.common import columns
@@ -149,6 +150,8 @@ def _as_refs(table: pa.Table, pixels: Pixels, sampled: np.ndarray, quick: bool) 
         path, offset, size, hashes = places.take(np.arange(number, len(places), parts)).flatten()
         own = {"path": path.cast(pa.large_binary()), "offset": offset, "size": size, "hash": hashes}
         refs |= {f"part{number}/{field}": column for field, column in own.items()}
+    if pc.count(pc.list_flatten(table["nodata"])).as_py():
+        refs["nodata"] = table["nodata"]
     if not quick:
         refs["moments"] = pa.FixedSizeListArray.from_arrays(
             columns.unlist(table["moments"])[0], 3 * pixels.channels

@@ -107,7 +107,7 @@ def _numbered(names: set[str], first: int) -> dict[str, int]:
 
 def renumbered(payloads: pa.Array, labels: Labels) -> pa.Array:
     def change(payload: bytes) -> bytes:
-        message = example_parse_proto._example_class().FromString(payload)
+        message = example_parse_proto.example_class().FromString(payload)
         if labels.key not in message.features.feature or not message.features.feature[labels.key].int64.value:
             return payload
         values = message.features.feature[labels.key].int64.value
