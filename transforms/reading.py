@@ -45,7 +45,8 @@ class Inspect(Step):
         job, pipeline, staged = self.job, inputs[0].pipeline, self.staged
         first_pass: dict[str, Any] = {} if staged else {"watch": _to_read, "count": _count_listed}
         arranged = once(pipeline, inspection.arrange, job, *map(Every, inputs), many=True, **first_pass)
-        tasks, listed = arranged | beam.Partition(_is_listed, 2)
+        # Not Partition: BundleBasedDirectRunner gives all of its outputs to a side input that wants one.
+        listed, tasks = arranged | beam.Filter(_is_listed), arranged | beam.Filter(_is_task)
         tasks = tasks | "KeyTasks" >> beam.Map(_as_pair) | Spread()
         first = each(
             tasks,
@@ -87,8 +88,12 @@ def _count_rejects(handle: BatchHandle) -> None:
     count("records_rejected", _rejected(handle))
 
 
-def _is_listed(item: Any, _: int) -> int:
-    return int(isinstance(item, Listed))
+def _is_listed(item: Any) -> bool:
+    return isinstance(item, Listed)
+
+
+def _is_task(item: Any) -> bool:
+    return not _is_listed(item)
 
 
 def _as_pair(item: Any) -> tuple[int, Any]:

@@ -119,7 +119,8 @@ class PinEarlier(Step):
         news = each(handles, updating.new_records, job, summary, earlier)
         pinned = once(pipeline, updating.pin, job, Every(olds), Every(news), summary, earlier, many=True)
         pins, changes = pinned | beam.Partition(_is_counts, 2)
-        return pins | JoinToBatches(handles), changes
+        # A copy, since BundleBasedDirectRunner gives a side input all the outputs of a Partition.
+        return pins | JoinToBatches(handles), changes | beam.Map(dict)
 
 
 def _is_counts(item: Any, _: int) -> int:

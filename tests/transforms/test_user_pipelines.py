@@ -130,6 +130,15 @@ def test_beams_default_runner_writes_what_it_is_given_where_it_has_no_prism(
     assert len(names(tmp_path, "train")) == len(names(tmp_path, "test")) == 2
 
 
+def test_beams_bundle_based_runner_builds_and_updates(ready_made, tmp_path):
+    shares = {"split": {"train": 0.5, "test": 0.5}, "resplit": True}
+    evenshard.build(evenshard.Images(ready_made), tmp_path / "local", quiet=True, **shares)
+    for options in (shares, {"update": True}):
+        with beam.Pipeline("BundleBasedDirectRunner") as pipeline:
+            pipeline | WriteDataset(evenshard.Images(ready_made), tmp_path / "ds", **options)
+        assert names(tmp_path / "ds", "test") == names(tmp_path / "local", "test")
+
+
 def test_another_tools_records_are_read(shared, tmp_path):
     path = shared / "tfx_records/penguin/data/Split-eval/data_tfrecord-00000-of-00001.gz"
     data = evenshard.open(write(ReadDataset(path), tmp_path, label="species"))
