@@ -146,6 +146,11 @@ CASES = [
         lambda *_: {f"{count:,} thumbnails": script("search_copies", str(count)) for count in (10**5, 10**6)},
     ),
     _case(
+        "thumbnails",
+        "The thumbnails of 20,000 photos, on one core, which --copies exact makes too",
+        lambda *_: {"evenshard": script("thumbnails", "20000")},
+    ),
+    _case(
         "cores-table",
         "Projected: 5 million rows of 12 mixed columns, split",
         more_cores,

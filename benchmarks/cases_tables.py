@@ -75,7 +75,7 @@ def table_file(folder: Path, make: Maker, rows: int) -> Path:
 def _table(make: Maker, rows: int, with_loop: bool, folder: Path, output: Path) -> dict[str, Command]:
     path, form = table_file(folder, make, rows), "bare" if make is speech else "headed"
     found = {"evenshard": evenshard("table", "--input", path, "--label", "-1", "--output", output)}
-    if make is mixed:
+    if make in (mixed, speech):
         found["the same, with --split"] = [*found["evenshard"], "--split", "train=0.9,validation=0.1"]
     found["Arrow and tfx_bsl"] = script(
         "table_arrow", path, "multiline" if make is long_text else form, output

@@ -84,7 +84,7 @@ def finish(build, status=0):
 
 
 def assert_as_local(arguments, output):
-    local = output.with_name("local")
+    local = output.parent / "local" / output.name  # the report has the name of its folder
     assert cli.run([*map(str, arguments), "--output", str(local)]) == 0
     assert contents(output) == contents(local)
 
