@@ -11,7 +11,7 @@ from pathlib import Path
 import inputs
 from harness import HERE, Case, Command, evenshard, script
 
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests" / "support"))
 import stores  # noqa: E402
 
 COUNT = 5000

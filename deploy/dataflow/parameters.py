@@ -12,7 +12,7 @@ from evenshard.sources.options import Build
 
 KINDS = {source.kind: source for source in SOURCES}
 # Beam has options of these names, and the service itself passes --labels.
-RENAMED = {"label": "label_column", "labels": "labels_file"}
+RENAMED = {"label": "label_column", "labels": "labels_file", "update": "update_dataset"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -140,8 +140,8 @@ def test_the_users_own_steps_give_the_shards_of_a_local_run(flink, way, tmp_path
     ]
     command = flink.inside([*program, tmp_path / "ds", *flink.beam_args(), *flags * (way == "pipeline")])
     finish(subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=flink.variables))
-    subprocess.run([*program, tmp_path / "local"], check=True)
-    assert contents(tmp_path / "ds") == contents(tmp_path / "local")
+    subprocess.run([*program, tmp_path / "local/ds"], check=True)
+    assert contents(tmp_path / "ds") == contents(tmp_path / "local/ds")
     data = evenshard.open(tmp_path / "ds", ["train", "validation"])
     assert len(data) == 54 and data[0]["image"].shape == (64, 64, 4)
 
