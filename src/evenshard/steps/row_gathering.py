@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evenshard.common import columns
 from evenshard.format import tfrecord
@@ -22,7 +23,7 @@ from evenshard.steps.references import Refs
 from evenshard.steps.writer import Records, Window
 
 # Bytes of records: those whose rows are gathered at once, and those that are encoded at once.
-_STRETCH, _WINDOW = 128 << 20, 6 << 20
+_STRETCH, _WINDOW = 256 << 20, 3 << 20
 # Taking rows of one column of one batch costs as much as moving so many bytes through the disk.
 _TAKE_BYTES, _COLUMNS_OF_REFS = 8_000, 15
 
@@ -50,6 +51,19 @@ class _Rows(NamedTuple):
     row_data: pa.Table
     turns: np.ndarray  # each one's place in the stretch
 
+    def in_turn(self) -> "_Rows":
+        """A whole column at a time, which then stays in the processor's cache."""
+        rows = np.full(self.turns.max() + 1, -1, np.int32)
+        rows[self.turns] = np.arange(len(self.turns))
+        rows = rows[rows >= 0]
+        return _Rows(_taken(self.refs, rows), _taken(self.row_data, rows), self.turns[rows])
+
+
+def _taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    indices = pa.array(rows)
+    taken = [pc.take(columns.whole(column), indices, boundscheck=False) for column in table.columns]
+    return pa.Table.from_arrays(taken, schema=table.schema)
+
 
 def records_of(
     job: Job,
@@ -74,11 +88,8 @@ def _windows(
     step = int(_WINDOW / record_bytes) + 1
     for some in np.array_split(order, 1 + int(len(order) * record_bytes / _STRETCH)):
         groups = _gathered(summary, handles, places.take(some))
-        # Where each turn's row is, in all groups end to end.
-        at = np.empty(len(some), np.int64)
-        at[np.concatenate([group.turns for group in groups])] = np.arange(len(some))
         for start in range(0, len(some), step):
-            yield _encoded(job, summary, groups, at[start : start + step])
+            yield _encoded(job, summary, groups, start, start + step)
 
 
 def _gathered(summary: DatasetSummary, handles: Mapping[int, BatchHandle], places: np.ndarray) -> list[_Rows]:
@@ -92,25 +103,21 @@ def _gathered(summary: DatasetSummary, handles: Mapping[int, BatchHandle], place
         refs = refs.select([key for key in ("name", "classes", "numbers") if key in refs.column_names])
         alike[pa.schema([*refs.schema, *row_data.schema])].append(_Rows(refs, row_data.take(rows), own))
     return [
-        _Rows(
-            pa.concat_tables(refs).combine_chunks(),
-            pa.concat_tables(data).combine_chunks(),
-            np.concatenate(own),
-        )
+        _Rows(pa.concat_tables(refs), pa.concat_tables(data), np.concatenate(own)).in_turn()
         for refs, data, own in (zip(*group, strict=True) for group in alike.values())
     ]
 
 
-def _encoded(job: Job, summary: DatasetSummary, groups: list[_Rows], at: np.ndarray) -> Window:
-    starts = columns.offsets_of(np.array([len(group.turns) for group in groups]))
+def _encoded(job: Job, summary: DatasetSummary, groups: list[_Rows], start: int, stop: int) -> Window:
     records, names, turns = [], [], []
-    for number, own in partitions.grouped(np.arange(len(at)), np.searchsorted(starts, at, "right") - 1):
-        group, rows = groups[number], pa.array(at[own] - starts[number])
-        refs = group.refs.take(rows)
-        payloads = job.source.encode(refs, group.row_data.take(rows), summary.schema)
-        records.append(tfrecord.framed(payloads).joined())
-        names.append(columns.whole(refs["name"]))
-        turns.append(own)
+    for group in groups:
+        own = slice(*np.searchsorted(group.turns, [start, stop]).tolist())
+        if own.start < own.stop:
+            refs = group.refs[own]
+            payloads = job.source.encode(refs, group.row_data[own], summary.schema)
+            records.append(tfrecord.framed(payloads).joined())
+            names.append(columns.whole(refs["name"]))
+            turns.append(group.turns[own])
     if len(records) > 1:
         back = np.argsort(np.concatenate(turns))
         records, names = ([pa.concat_arrays(each).take(back)] for each in (records, names))
