@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import gc
 import importlib
 import inspect
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from evenshard.common import option_spec
@@ -169,7 +170,18 @@ def _start_workers(
     modules += ["evenshard.steps.mapping"] if request.build.map or not modules else []
     workers = Workers(count, ("evenshard.steps.publish", *modules))
     cleanup.callback(workers.stop)
-    if own_process:
-        with importing(hidden=_BEAM_EXTRAS):
-            importlib.import_module("apache_beam.runners.portability.fn_api_runner")
+    with importing(hidden=_BEAM_EXTRAS) if own_process else _collector_paused():
+        importlib.import_module("apache_beam.runners.portability.fn_api_runner")
     return workers
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """As much of `importing` as leaves no trace in the caller's process."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

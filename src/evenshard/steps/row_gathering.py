@@ -23,7 +23,7 @@ from evenshard.steps.references import Refs
 from evenshard.steps.writer import Records, Window
 
 # Bytes of records: those whose rows are gathered at once, and those that are encoded at once.
-_STRETCH, _WINDOW = 256 << 20, 3 << 20
+_STRETCH, _WINDOW = 128 << 20, 3 << 20
 # Taking rows of one column of one batch costs as much as moving so many bytes through the disk.
 _TAKE_BYTES, _COLUMNS_OF_REFS = 8_000, 15
 

@@ -19,19 +19,23 @@ from evenshard.sources.records import keys, staging, values
 
 _MOST_HEAVY = 1024  # items in a chunk, where each may take milliseconds
 _CHECKED_FIRST, _CHECKED_EVERY = 256, 1024
+_IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
+_RUN_ITEMS, _RUN_BYTES = 256, 1 << 16  # of plain dicts that are pickled at once
 
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
-    path: str  # of one pickle after another
+    path: str  # of one pickled list of items after another
     first: int  # the place of its first item in the input
     count: int
     bytes: int
     split: str | None
 
     def items(self) -> list[Any]:
-        stream = io.BytesIO(storage.read(self.path))
-        return [pickle.load(stream) for _ in range(self.count)]
+        stream, items = io.BytesIO(storage.read(self.path)), list[Any]()
+        while len(items) < self.count:
+            items += pickle.load(stream)
+        return items
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,27 +89,42 @@ def save(source: Any, work: str, mapped: bool, most: int | None = None, label: s
 
 def _chunks(items: Iterable[Any], work: str, first: int, split: str | None, mapped: bool) -> Iterator[Chunk]:
     """Chunks grow with the input, so that a small one is shared among all cores too."""
-    pickles, size, most = list[bytes](), 0, 0
-    dumps = _tensor_pickler(mapped) if "torch" in sys.modules else functools.partial(pickle.dumps, protocol=5)
+    pickles, count, size, most = list[bytes](), 0, 0, 0
 
     def saved() -> Chunk:
         path = storage.join(work, "staged", os.urandom(12).hex())
         storage.write(path, b"".join(pickles))
-        return Chunk(path, first, len(pickles), size, split)
+        return Chunk(path, first, count, size, split)
 
-    for item in items:
+    for run, data in _pickled_runs(items, first, mapped):
         if not pickles:
-            heavy = mapped or (isinstance(item, Mapping) and "image" in item)
+            heavy = mapped or (isinstance(run[0], Mapping) and "image" in run[0])
             most = min(_MOST_HEAVY, 4 + first // 16) if heavy else min(staging.BATCH_ROWS, 4096 + first // 4)
-        pickles.append(
-            _pickled(item, first + len(pickles), dumps)
-        )  # at once: a generator may reuse its arrays
-        size += len(pickles[-1])
-        if len(pickles) >= most or size >= staging.BATCH_BYTES:
+        pickles.append(data)
+        count, size = count + len(run), size + len(data)
+        if count >= most or size >= staging.BATCH_BYTES:
             yield saved()
-            first, pickles, size = first + len(pickles), [], 0
+            first, pickles, count, size = first + count, [], 0, 0
     if pickles:
         yield saved()
+
+
+def _pickled_runs(items: Iterable[Any], first: int, mapped: bool) -> Iterator[tuple[list[Any], bytes]]:
+    """Each item is pickled at once, as a generator may reuse its arrays. Small plain dicts are copied, and wait."""
+    dumps = _tensor_pickler(mapped) if "torch" in sys.modules else functools.partial(pickle.dumps, protocol=5)
+    run, most, is_plain = list[Any](), 1, _IMMUTABLE.issuperset
+    for position, item in enumerate(items, first):
+        if not mapped and type(item) is dict and "image" not in item and is_plain(map(type, item.values())):
+            run.append(item.copy())
+            if len(run) < most:
+                continue
+        else:
+            run.append(item)
+        data = _pickled(run, position, dumps)
+        yield run, data
+        run, most = [], min(2 * len(run), _RUN_ITEMS) if len(data) < _RUN_BYTES else 1
+    if run:
+        yield run, _pickled(run, position, dumps)
 
 
 def _tensor_pickler(mapped: bool) -> Callable[[Any], bytes]:
