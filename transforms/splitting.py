@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from evenshard.steps import copies, references, splitting, updating
+from evenshard.steps import copies, copies_report, references, splitting, updating
 from evenshard.steps.inspection import BatchHandle
 from evenshard.transforms.running import Every, JoinTo, JoinToBatches, One, Spread, Step, each, once
 
@@ -35,8 +35,8 @@ class Split(Step):
             findings += more
         batches = each(choices, splitting.with_splits, job, summary)
         if sought:
-            seen = each(batches, copies.sightings, job, summary, One(near))
-            findings.append(once(handles.pipeline, copies.report, job, Every(seen), summary))
+            seen = each(batches, copies_report.sightings, job, summary, One(near))
+            findings.append(once(handles.pipeline, copies_report.report, job, Every(seen), summary))
         return SplitBatches(batches, findings)
 
 

@@ -1,23 +1,18 @@
-"""The steps that find near copies, and say where they ended up."""
+"""The steps that find near copies."""
 
 import dataclasses
-from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from evenshard.common import columns
 from evenshard.plan import near_copies, partitions
-from evenshard.plan.links import Links, connect, positions_in
+from evenshard.plan.links import Links, connect
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
-from evenshard.steps.references import Assigned, load_refs
 
 _TASK_SIGNATURES = 100_000  # from so many on, the sortings are shared among tasks
-_EXAMPLES, _SHOWN = 12, 4
 WithThumbnails = tuple[Iterable[ShuffleBlock], Iterable[ShuffleBlock]]
 
 
@@ -88,89 +83,3 @@ def confirm(job: Job, bucket: WithThumbnails) -> np.ndarray:
 def join_copies(job: Job, pairs: Iterable[np.ndarray], summary: DatasetSummary) -> Copies:
     every = np.concatenate([np.empty((0, 2), np.uint64), *pairs])
     return Copies(*near_copies.sets_of(every, sum(summary.totals["records"].values())))
-
-
-@dataclasses.dataclass(frozen=True)
-class Member:
-    leader: int
-    content: int
-    name: str
-    split: str
-    classes: tuple[str, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Sightings:
-    """In one batch."""
-
-    members: list[Member]
-    look_alikes: Counter[str]  # by split
-
-
-def sightings(job: Job, batch: Assigned, summary: DatasetSummary, copies: Copies) -> Sightings:
-    refs, names = load_refs(summary, batch.handle), list(summary.splits)
-    if (column := refs.get("content")) is None:
-        return Sightings([], Counter())
-    content = column.to_numpy()
-    alike = Counter(
-        names[split] for split in batch.splits[positions_in(copies.look_alikes, content) >= 0].tolist()
-    )
-    rows = np.flatnonzero(positions_in(copies.links.members, content) >= 0)
-    if not len(rows):
-        return Sightings([], alike)
-    table = refs.table.select([key for key in ("name", "classes") if key in refs.table.column_names]).take(
-        rows
-    )
-    own = zip(
-        copies.links.leader_of(content[rows]).tolist(),
-        content[rows].tolist(),
-        table.to_pylist(),
-        batch.splits[rows].tolist(),
-        strict=True,
-    )
-    members = [
-        Member(leader, each, row["name"], names[split], tuple(sorted(set(row.get("classes") or ()))))
-        for leader, each, row, split in own
-    ]
-    return Sightings(members, alike)
-
-
-@dataclasses.dataclass(frozen=True)
-class CopiesReport:
-    by_split: dict[str, dict[str, Any]]  # `near_copies` in statistics.json
-    listing: bytes  # near_copies.jsonl
-
-
-def report(job: Job, seen: Iterable[Sightings], summary: DatasetSummary) -> CopiesReport:
-    by_split: dict[str, dict[str, Any]] = {
-        split: {"records": 0, "across_splits": 0, "labels_disagree": 0, "look_alikes": 0, "examples": []}
-        for split in summary.splits
-    }
-    sets, lines = defaultdict(list), []
-    for batch in seen:
-        for split, count in batch.look_alikes.items():
-            by_split[split]["look_alikes"] += count
-        for member in batch.members:
-            sets[member.leader].append(member)
-    ordered = (sorted(members, key=lambda each: (each.name, each.split)) for members in sets.values())
-    for members in sorted(ordered, key=lambda members: (members[0].name, members[0].split)):
-        faults = {
-            "across_splits": len({each.split for each in members}) > 1,
-            "labels_disagree": _disagree(members),
-        }
-        records = [{"name": each.name, "split": each.split, "classes": each.classes} for each in members]
-        lines.append({**faults, "records": records})
-        for each in members:
-            for key, is_so in {"records": True, **faults}.items():
-                by_split[each.split][key] += is_so
-        if any(faults.values()) and len(examples := by_split[members[0].split]["examples"]) < _EXAMPLES:
-            examples.append(list({(own["split"], own["classes"]): own for own in records}.values())[:_SHOWN])
-    return CopiesReport(by_split, msgspec.json.Encoder().encode_lines(lines))
-
-
-def _disagree(members: list[Member]) -> bool:
-    """Of the pictures: tiles that were cut from one may well differ."""
-    by_picture = defaultdict[int, set[str]](set)
-    for each in members:
-        by_picture[each.content].update(each.classes)
-    return len({frozenset(classes) for classes in by_picture.values() if classes}) > 1

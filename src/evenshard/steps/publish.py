@@ -27,7 +27,7 @@ from evenshard.plan import partitions
 from evenshard.plan.splitting import Leaks
 from evenshard.stats.accumulators import merge
 from evenshard.steps import output
-from evenshard.steps.copies import CopiesReport
+from evenshard.steps.copies_report import CopiesReport
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle, Listed
 from evenshard.steps.job import Job
