@@ -9,14 +9,14 @@ import matplotlib.pyplot as plt
 SHOWN = {
     "photos-quick": "20,000 photos to shards, --quick",
     "tar-quick": "a tar of 200,000 JPEGs, --quick",
+    "map": "photos through your function, --quick",
+    "generator": "a million dicts to shards",
     "speech": "a 430-column CSV to shards",
-    "text-10x": "1.1 GB of long texts to shards",
-    "arrays": "50,000 arrays to shards",
-    "tar-read": "reading a tar by name",
-    "read-undecoded": "reading records in PyTorch",
-    "read-photos-torch": "reading photos in PyTorch",
-    "read-huge-torch": "reading 12-megapixel photos in PyTorch",
-    "read-photos-tf": "reading photos in tf.data",
+    "mixed-10x": "a CSV of 5 million rows to shards",
+    "tar-read-memory": "reading a tar by name",
+    "crops-torch": "random crops in PyTorch",
+    "crops-tf": "random crops in tf.data",
+    "bucket-photos-1": "a first epoch of photos from S3",
 }
 NO_PEER = re.compile(r"evenshard|the same|bare|pread")
 
