@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 from support.pictures import encoded, inspected, jpeg, pixels, tarred, tree
 
@@ -105,6 +106,28 @@ def beside(option, name):
     return run
 
 
+def masked(folder, data):
+    tree(folder, {"images/a.jpg": PHOTOS["a.jpg"], "masks/a.png": data})
+    inspected(evenshard.Images(folder / "images", masks=folder / "masks"))
+
+
+def masks():
+    size = Image.open(io.BytesIO(PHOTOS["a.jpg"])).size
+    grey = Image.fromarray((np.indices(size[::-1]).sum(0) % 3).astype(np.uint8))
+    return [saved(lambda f, mode=mode: grey.convert(mode).save(f, "PNG")) for mode in ("L", "P")]
+
+
+def parquet(file):
+    features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": ["x", "y"]}}
+    rows = [{"image": {"bytes": data, "path": name}, "label": 1} for name, data in PHOTOS.items()]
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(pa.Table.from_pylist(rows, metadata=metadata), file, compression="none")
+
+
+def webdataset(data):
+    return tarred({"a.jpg": PHOTOS["a.jpg"], "a.json": data, "a.txt": data[:20]})
+
+
 BOX = "<xmin>1</xmin><ymin>1</ymin><xmax>5.5</xmax><ymax>6</ymax>"
 COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "width": 8, "height": 8}],
@@ -128,6 +151,19 @@ TARGETS = {
     "labels": (
         beside("labels", "labels.csv"),
         [b"id,label,age\na,1 2,3.5\nc,2,\n", b"a.jpg;0;1\nc.jpg;1;1\n"],
+    ),
+    "jsonl": (
+        beside("labels", "labels.jsonl"),
+        [
+            b'{"file_name": "a.jpg", "label": ["x"], "v": [1.5, 2]}\n{"file_name": "b/c.jpg", "label": ["y"]}\n'
+        ],
+    ),
+    "mask": (masked, masks()),
+    "parquet": (source(evenshard.Images, "a.parquet"), [saved(parquet)]),
+    "webdataset": (source(evenshard.Images, "a.tar", webdataset), [b'{"label": 1, "n": [1, 2.5], "s": "x"}']),
+    "heic": (
+        source(evenshard.Images, "a.heic"),
+        [path.read_bytes() for path in Path(__file__).parent.glob("imaging/samples/*.heic")],
     ),
     "voc": (
         beside("boxes", "voc/a.xml"),

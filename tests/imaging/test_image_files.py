@@ -312,6 +312,12 @@ def test_heic_photos_are_stored_upright_as_jpeg(tmp_path):
     assert "damaged" in found.rejects["cut.heic"]
 
 
+def test_a_heic_photo_with_damaged_metadata_is_read(tmp_path):
+    data = (Path(__file__).with_name("samples") / "turned.heic").read_bytes()
+    found = look(tree(tmp_path, {"a.heic": data, "b.heic": data.replace(b"Exif", b"E\xe6if", 1)}))
+    assert np.array_equal(seen(found, "a.heic"), seen(found, "b.heic"))
+
+
 def pages_of(*arrays, **options):
     file = io.BytesIO()
     with tifffile.TiffWriter(file) as writer:
