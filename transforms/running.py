@@ -117,7 +117,7 @@ def _ungrouped(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
 def JoinTo(blocks: beam.PCollection, leads: beam.PCollection) -> beam.PCollection:
     """From keyed blocks, and one value for each key: (that value, its blocks)."""
     # Flink refuses a Flatten whose input also goes straight into a GroupByKey: each input gets a step of its own.
-    leads, blocks = leads | "Leads" >> beam.Map(_same), blocks | "Blocks" >> beam.Map(_same)
+    leads, blocks = leads | "Leads" >> beam.Map(same), blocks | "Blocks" >> beam.Map(same)
     return (leads, blocks) | beam.Flatten() | beam.GroupByKey() | beam.Map(_lead_first)
 
 
@@ -127,7 +127,8 @@ def JoinToBatches(blocks: beam.PCollection, handles: beam.PCollection) -> beam.P
     return blocks | JoinTo(handles | beam.Map(_keyed_handle))
 
 
-def _same(element: Any) -> Any:
+def same(element: Any) -> Any:
+    """For a copy of a PCollection, where a runner needs one."""
     return element
 
 

@@ -7,7 +7,7 @@ import apache_beam as beam
 
 from evenshard.steps import copies, copies_report, references, splitting, updating
 from evenshard.steps.inspection import BatchHandle
-from evenshard.transforms.running import Every, JoinTo, JoinToBatches, One, Spread, Step, each, once
+from evenshard.transforms.running import Every, JoinTo, JoinToBatches, One, Spread, Step, each, once, same
 
 _INVENTORY_BATCHES = 32
 
@@ -75,7 +75,7 @@ class FindNearCopies(Step):
         handles, job, summary = inputs[0], self.job, One(inputs[1])
         # The local runner ends a Flatten only once all readers of its inputs' inputs have run, and some readers
         # of `handles` wait for this result. So this reads a copy.
-        keyed = each(handles | beam.Map(_same), copies.signatures, job, summary, many=True)
+        keyed = each(handles | beam.Map(same), copies.signatures, job, summary, many=True)
         signatures, thumbnails = keyed | beam.Partition(_is_below_zero, 2)
         thumbnails = thumbnails | beam.Map(_as_thumbnails)
         pairs = each(
@@ -84,10 +84,6 @@ class FindNearCopies(Step):
         halves = each(pairs | "ByFirst" >> _Beside(thumbnails), copies.fetch_first, job, summary, many=True)
         confirmed = each(halves | "BySecond" >> _Beside(thumbnails), copies.confirm, job)
         return once(handles.pipeline, copies.join_copies, job, Every(confirmed), summary)
-
-
-def _same(handle: BatchHandle) -> BatchHandle:
-    return handle
 
 
 def _is_below_zero(keyed: tuple[int, Any], _: int) -> int:
@@ -120,7 +116,7 @@ class PinEarlier(Step):
         pinned = once(pipeline, updating.pin, job, Every(olds), Every(news), summary, earlier, many=True)
         pins, changes = pinned | beam.Partition(_is_counts, 2)
         # A copy, since BundleBasedDirectRunner gives a side input all the outputs of a Partition.
-        return pins | JoinToBatches(handles), changes | beam.Map(dict)
+        return pins | JoinToBatches(handles), changes | beam.Map(same)
 
 
 def _is_counts(item: Any, _: int) -> int:
