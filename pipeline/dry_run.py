@@ -82,7 +82,7 @@ def dry_run(request: Request, folder: str | None) -> str:
             np.concatenate(
                 [
                     job.source.encode(
-                        references.load_refs(sample, handle).table, handle.row_data(), schema
+                        references.Refs(sample, handle).table, handle.row_data(), schema
                     ).lengths
                     for handle in handles
                     if handle.tally["records"]

@@ -382,7 +382,8 @@ def test_a_jpeg_that_tensorflow_cannot_decode_is_rejected_by_its_header(tmp_path
 
 
 TIGHT_MEMORY = """
-import resource, sys, psutil, pictures, evenshard
+import resource, sys, psutil, evenshard
+from support import pictures
 pictures.look(sys.argv[1] + "/small")
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (60 << 20),) * 2)
 for name in "a.png", "b.jpg":
@@ -398,9 +399,9 @@ def test_too_little_memory_fails_the_build_and_rejects_nothing(tmp_path):
     large = np.zeros((7000, 7000, 3), np.uint8)
     files = {"a.png": cv2.imencode(".png", large)[1].tobytes(), "b.jpg": encoded(large, progressive=True)}
     tree(tmp_path, files | {"small/a.png": png(pixels(1)), "small/b.jpg": jpeg(1)})
-    support = Path(__file__).parents[1] / "support"
+    tests = Path(__file__).parents[1]
     done = subprocess.run(
-        [sys.executable, "-c", TIGHT_MEMORY, tmp_path], cwd=support, capture_output=True, text=True
+        [sys.executable, "-c", TIGHT_MEMORY, tmp_path], cwd=tests, capture_output=True, text=True
     )
     assert [line[:27] for line in done.stdout.splitlines()] == ["too little memory to decode"] * 2, done
 

@@ -41,7 +41,7 @@ def outcome(source, rows, held=1 << 30):
             return str(error).partition("\n")[0]
         records = []
         for handle in filter(lambda handle: handle.tally["records"], handles):
-            refs = references.load_refs(summary, handle).table
+            refs = references.Refs(summary, handle).table
             records += job.source.encode(refs, handle.row_data(), schema).joined().to_pylist()
         rejects = sorted(b"".join(handle.rejects() for handle in handles).splitlines())
         return records, schema, rejects, summary.totals["repairs"], sorted(summary.totals["guesses"])

@@ -11,11 +11,10 @@ from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
+from support.jobs import lenient_job
 
 import evenshard
-from evenshard.sources.options import Build
 from evenshard.steps import dataset_summary, inspection, references
-from evenshard.steps.job import Job
 
 
 def pixels(seed, height=24, width=32, channels=3, dtype="uint8"):
@@ -65,18 +64,12 @@ def tarred(files, mode="w", format=tarfile.PAX_FORMAT):
 def inspected(source, **options):
     """Lists and inspects in this process, which is far quicker than a build. Rows are by name."""
     with tempfile.TemporaryDirectory() as work:
-        job = Job.of(
-            source,
-            Build(**{"max_rejects": "100%", "max_unlabelled": "100%"} | options),
-            work + "/out",
-            local=True,
-            work=work,
-        )
+        job = lenient_job(source, work, **options)
         listed, _, schema, handles = inspection.inspect_here(job)
         counted = dataset_summary.summarize_input(job, listed, schema, handles)
         rows, names = {}, []
         for handle in filter(lambda handle: handle.tally["records"], handles):
-            refs, row_data = references.load_refs(counted, handle).table.to_pylist(), handle.row_data()
+            refs, row_data = references.Refs(counted, handle).table.to_pylist(), handle.row_data()
             for row, load in zip(refs, row_data.to_pylist() if row_data else [{}] * len(refs), strict=True):
                 names.append(row["name"])
                 rows[row["name"]] = load | row

@@ -7,13 +7,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from support.jobs import lenient_job
 
 import evenshard
 from evenshard.common.notes import Notes, Reject
 from evenshard.format.record_schema import NAME_KEY
-from evenshard.sources.options import Build
 from evenshard.steps import dataset_summary, inspection, references
-from evenshard.steps.job import Job
 
 
 def values_of(payload, features):
@@ -53,13 +52,7 @@ class Read:
 def read(options, **build):
     """By the build's own steps, in this process."""
     with tempfile.TemporaryDirectory() as work:
-        job = Job.of(
-            options,
-            Build(**{"max_rejects": "100%", "max_unlabelled": "100%"} | build),
-            work + "/out",
-            local=True,
-            work=work,
-        )
+        job = lenient_job(options, work, **build)
         listed, tasks, schema, handles = inspection.inspect_here(job)
         found = Read(schema, [], [], [], Notes(), len(tasks))
         for handle in [listed.handle, *handles]:
@@ -70,7 +63,7 @@ def read(options, **build):
             return found
         summary = dataset_summary.summarize_input(job, listed, schema, handles)
         for handle in filter(lambda handle: handle.tally["records"], handles):
-            refs = references.load_refs(summary, handle).table
+            refs = references.Refs(summary, handle).table
             payloads = job.source.encode(refs, handle.row_data(), schema).joined()
             found.rows += [values_of(payload, schema.features) for payload in payloads.to_pylist()]
             found.refs += [{"classes": [], "numbers": []} | ref for ref in refs.to_pylist()]

@@ -16,7 +16,7 @@ from evenshard.plan.links import positions_in
 from evenshard.steps.copies import Copies
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.job import Job, ShuffleBlock, opened
-from evenshard.steps.references import Assigned, load_refs
+from evenshard.steps.references import Assigned, Refs
 
 _EXAMPLES, _SHOWN = 12, 4
 _FAULTS = ("across_splits", "labels_disagree")
@@ -37,7 +37,7 @@ class CopiesReport:
 
 
 def sightings(job: Job, batch: Assigned, summary: DatasetSummary, copies: Copies) -> Sightings:
-    refs, splits = load_refs(summary, batch.handle), pa.array(list(summary.splits)).take(batch.splits)
+    refs, splits = Refs(summary, batch.handle), pa.array(list(summary.splits)).take(batch.splits)
     if (column := refs.get("content")) is None:
         return Sightings(None, Counter())
     content = column.to_numpy()

@@ -12,14 +12,14 @@ from evenshard.sources.tables.encoding import as_stored
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job
-from evenshard.steps.references import load_refs
+from evenshard.steps.references import Refs
 
 
 def load_features(
     job: Job, summary: DatasetSummary, handle: BatchHandle, names: Collection[str]
 ) -> dict[str, pa.Array]:
     """These features of a batch, as its records would hold them."""
-    refs, row_data = load_refs(summary, handle).table, handle.row_data()
+    refs, row_data = Refs(summary, handle).table, handle.row_data()
     features = [feature for feature in summary.schema.features if feature.name in names]
     if job.source.kind != "records" and not summary.schema.image:
         table = row_source.completed(refs, row_data, summary.schema)

@@ -13,7 +13,7 @@ from evenshard.stats.accumulators import merge
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import class_counts
 from evenshard.steps.job import Job, ShuffleBlock, opened
-from evenshard.steps.references import Assigned, load_refs
+from evenshard.steps.references import Assigned, Refs
 
 _SAMPLE_RECORDS, _SAMPLE_CELLS = 20_000, 10_000_000  # a wide table has fewer records in its sample
 _RUN = 256
@@ -30,7 +30,7 @@ class SplitStatistics:
 
 def measure(job: Job, batch: Assigned, summary: DatasetSummary) -> tuple[int, Measured]:
     """Statistics by split, keyed by the batch's run."""
-    refs, row_data = load_refs(summary, batch.handle), batch.handle.row_data()
+    refs, row_data = Refs(summary, batch.handle), batch.handle.row_data()
     luck, found = mix(refs.identity, -1) / 2.0**64, {}
     width = sum(len(feature.columns) or 1 for feature in summary.schema.features)
     sample = min(_SAMPLE_RECORDS, _SAMPLE_CELLS / max(1, width))

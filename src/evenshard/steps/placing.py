@@ -14,7 +14,7 @@ from evenshard.format.rope import Rope
 from evenshard.plan import duplicates, partitions
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.job import Job, Keyed, KeyGroup, receive_rows
-from evenshard.steps.references import Assigned, load_refs
+from evenshard.steps.references import Assigned, Refs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _encode(job: Job, summary: DatasetSummary, refs: pa.Table, row_data: pa.Tabl
 
 def record_sizes(job: Job, batch: Assigned, summary: DatasetSummary) -> Keyed:
     """A reference with the exact size of each record, by bucket. Keys below 0 are for finding duplicates."""
-    refs = load_refs(summary, batch.handle)
+    refs = Refs(summary, batch.handle)
     sizes = _encode(job, summary, refs.table, batch.handle.row_data()).lengths + tfrecord.FRAMING
     key = mix(refs.identity, 2 * job.build.seed + 1)
     if not job.build.shuffle:

@@ -33,7 +33,7 @@ from evenshard.steps.inspection import BatchHandle, Listed
 from evenshard.steps.job import Job
 from evenshard.steps.measuring import SplitStatistics
 from evenshard.steps.placing import Duplicates
-from evenshard.steps.references import load_refs
+from evenshard.steps.references import Refs
 from evenshard.steps.splitting import Joins
 
 _SHOWN_BRIDGES = 100
@@ -84,7 +84,7 @@ def _linking(
     summary: DatasetSummary, handles: list[BatchHandle], bridges: list[np.ndarray]
 ) -> dict[str, Any]:
     places = sorted(place for rows in bridges for place in rows[["batch", "row"]].tolist())
-    names = functools.lru_cache(1)(lambda batch: load_refs(summary, handles[batch]).table["name"])
+    names = functools.lru_cache(1)(lambda batch: Refs(summary, handles[batch]).table["name"])
     shown = [names(batch)[row].as_py() for batch, row in places[:_SHOWN_BRIDGES]]
     return {"linking": len(places), "linking_names": shown} if places else {}
 
@@ -192,7 +192,7 @@ def _duplicates(
     for count in sorted(counts, key=lambda each: each.bucket):
         merge(found, count.by_split)
     refs = functools.lru_cache(8)(
-        lambda batch: load_refs(summary, handles[batch]).table.select(["name", "classes"])
+        lambda batch: Refs(summary, handles[batch]).table.select(["name", "classes"])
     )
     for each in found.values():
         each["examples"] = [

@@ -33,7 +33,7 @@ from evenshard.steps import dataset_summary, features
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import POOL, BatchHandle, Listed
 from evenshard.steps.job import Job
-from evenshard.steps.references import Refs, load_refs
+from evenshard.steps.references import Refs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +125,7 @@ class BatchRecords:
         return Staged((self._handle.index,), None, self._notes, passed=dict(self._passed))
 
     def __iter__(self) -> Iterator[Record]:
-        refs = load_refs(self._summary, self._handle)
+        refs = Refs(self._summary, self._handle)
         content = self._content(refs)
         reserved, others = self._columns(refs, content)
         records = as_read.joined(reserved, others, len(refs))

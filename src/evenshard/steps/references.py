@@ -111,10 +111,6 @@ class Refs:
         return table
 
 
-def load_refs(summary: DatasetSummary, handle: BatchHandle) -> Refs:
-    return Refs(summary, handle)
-
-
 def row_identity(series: str, rows: np.ndarray) -> np.ndarray:
     """By the file's name, so that other files change nothing; less its ending, so that neither does its format."""
     return mix(rows, content_hash(_ENDING.sub("", series).encode()))

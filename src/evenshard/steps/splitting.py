@@ -17,7 +17,7 @@ from evenshard.steps.copies import Copies
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
-from evenshard.steps.references import Assigned, Refs, load_refs
+from evenshard.steps.references import Assigned, Refs
 
 _TIE = np.dtype([("content", "<u8"), ("group", "<u8"), ("origin", "<u8")])
 WithChoices = tuple[BatchHandle, Iterable[ShuffleBlock]]  # of CHOICE
@@ -70,7 +70,7 @@ def grouped_copies(job: Job, handle: BatchHandle, summary: DatasetSummary, copie
     """Which groups hold which content, by content."""
     if not (summary.totals.get("grouped") or _may_be_boilerplate(job, summary)):
         return []
-    refs = load_refs(summary, handle)
+    refs = Refs(summary, handle)
     if refs.get("content") is None:
         return []
     content, group = _ties(refs, copies)
@@ -108,7 +108,7 @@ def split_candidates(
 ) -> Keyed:
     """The records that `--split` divides, by bucket. A unit is never parted."""
     handle, pins = batch[0], receive_rows(batch[1], splitting.CHOICE)
-    refs = load_refs(summary, handle)
+    refs = Refs(summary, handle)
     content, group = _ties(refs, copies)
     origin = _origins(refs)
     if len(joins.boilerplate):  # such rows are copies only if all their values are equal

@@ -22,7 +22,7 @@ from evenshard.steps import features, recognition
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import BatchHandle
 from evenshard.steps.job import Job, ShuffleBlock, receive_rows
-from evenshard.steps.references import Assigned, Refs, load_refs
+from evenshard.steps.references import Assigned, Refs
 from evenshard.steps.splitting import group_hashes, ready_splits
 
 _READ_AT_ONCE = 32 << 20
@@ -158,7 +158,7 @@ def _stored_hashes(refs: pa.Table, handle: BatchHandle, parts: int) -> np.ndarra
 
 def new_records(job: Job, handle: BatchHandle, summary: DatasetSummary, earlier: Earlier) -> ShuffleBlock:
     """KNOWN, of one batch."""
-    refs = load_refs(summary, handle)
+    refs = Refs(summary, handle)
     content, labels = _of_batch(job, handle, refs, summary, earlier)
     rows = partitions.made(
         matching.KNOWN,
@@ -246,7 +246,7 @@ def write_inventory(
 
 
 def _inventory(job: Job, batch: Assigned, summary: DatasetSummary) -> pa.Table:
-    refs = load_refs(summary, batch.handle)
+    refs = Refs(summary, batch.handle)
     table, (content, labels) = refs.table, _of_batch(job, batch.handle, refs, summary, None)
     own: dict[str, Any] = {"content": content, "name": hash_texts(table["name"]), "labels": labels}
     own["named"] = recognition.are_named(table["name"], job.options)

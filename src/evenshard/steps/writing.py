@@ -14,7 +14,7 @@ from evenshard.steps import row_gathering, shard_fragments, writer
 from evenshard.steps.dataset_summary import DatasetSummary
 from evenshard.steps.inspection import ROW_DATA, BatchHandle
 from evenshard.steps.job import Job, Keyed, KeyGroup, ShuffleBlock, receive_rows
-from evenshard.steps.references import Assigned, load_refs
+from evenshard.steps.references import Assigned, Refs
 
 # Every batch sends a block to every task. Past so many blocks, tasks take several shards each, unless the
 # blocks are large.
@@ -51,7 +51,7 @@ def regroup(
     places["shard"] //= tasks.shards_each
     if tasks.handles:
         return job.send_rows(partitions.grouped(places, places["shard"]))
-    refs, (row_data, mapped) = load_refs(summary, handle).table, handle.mapped_row_data()
+    refs, (row_data, mapped) = Refs(summary, handle).table, handle.mapped_row_data()
     records = tfrecord.framed(job.source.encode(refs, row_data, summary.schema))
     if job.local and mapped:
         records = records.left_in(handle.path + ROW_DATA, mapped)
